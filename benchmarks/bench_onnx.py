@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 
 import layerscope as ls
-from layerscope.runtime.inputs import InputRequest
+from layerscope.runtime.engine.inputs import InputRequest
 
 from support.models import ONNX_MODELS, onnx_model
 from support.onnx_graphs import heavy_and_tiny

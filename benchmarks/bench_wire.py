@@ -15,7 +15,7 @@ import layerscope as ls
 from layerscope.formats.armnn_stream.reader import StreamReader
 from layerscope.formats.profiles import read_profile
 from layerscope.records.tables import EXECUTIONS
-from layerscope.runtime.connect import Connect
+from layerscope.runtime.wire.connect import Connect
 
 from support.command import cli_process
 from support.wire import CAPTURES, chain, layer_calls, listening, unique_socket

@@ -13,26 +13,26 @@ if TYPE_CHECKING:
     from layerscope.records.directory import CounterDirectory
     from layerscope.runtime.backend import Backend
     from layerscope.runtime.backend_model import BackendModel, LayerCall
-    from layerscope.runtime.backend_profiling import BackendProfiling
-    from layerscope.runtime.connect import Connect
-    from layerscope.runtime.instruments import Instrument
-    from layerscope.runtime.profiler import Profiler
+    from layerscope.runtime.profiler.instruments import Instrument
+    from layerscope.runtime.profiler.profiler import Profiler
     from layerscope.runtime.registry import BackendRegistry
     from layerscope.runtime.runtime import Runtime
+    from layerscope.runtime.service.backend_profiling import BackendProfiling
+    from layerscope.runtime.wire.connect import Connect
 
 # Names load on first use, so that importing us never imports NumPy before a program has configured it.
 _HOMES = {
     "Backend": "runtime.backend",
     "BackendModel": "runtime.backend_model",
-    "BackendProfiling": "runtime.backend_profiling",
+    "BackendProfiling": "runtime.service.backend_profiling",
     "BackendRegistry": "runtime.registry",
     "Capture": "api.capture",
-    "Connect": "runtime.connect",
+    "Connect": "runtime.wire.connect",
     "CounterDirectory": "records.directory",
-    "Instrument": "runtime.instruments",
+    "Instrument": "runtime.profiler.instruments",
     "LayerCall": "runtime.backend_model",
     "LayerscopeError": "errors",
-    "Profiler": "runtime.profiler",
+    "Profiler": "runtime.profiler.profiler",
     "Runtime": "runtime.runtime",
     "Summary": "api.capture",
     "counter": "recorder",

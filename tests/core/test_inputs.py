@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import layerscope as ls
-from layerscope.runtime.inputs import InputRequest, InputSpec, generate_inputs
+from layerscope.runtime.engine.inputs import InputRequest, InputSpec, generate_inputs
 
 
 def first(specs, **request):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import layerscope as ls
-from layerscope.runtime.inputs import InputRequest
+from layerscope.runtime.engine.inputs import InputRequest
 from layerscope.runtime.runtime import Runtime
 
 from support.command import cli_json, cli_process, command_line, refusal

@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 from layerscope.errors import UsageError
-from layerscope.runtime.watching import LayerWindow, Patches, Watcher, unwatched
+from layerscope.runtime.engine.watching import LayerWindow, Patches, Watcher, unwatched
 
 from support.programs import wait_until
 

@@ -6,7 +6,7 @@ import pytest
 import layerscope as ls
 from layerscope.errors import UsageError
 from layerscope.protocol.messages import Entity, Event, EventClass, Label, Relationship, RelationshipKind
-from layerscope.runtime.messages import DirectoryChanged, Reading, TimelineCommit
+from layerscope.runtime.service.messages import DirectoryChanged, Reading, TimelineCommit
 
 from support.backends import Listener, Meter, eventually, registry_of
 

@@ -7,9 +7,9 @@ import pytest
 
 import layerscope as ls
 from layerscope.errors import LayerscopeError, UsageError
-from layerscope.runtime import sampler
-from layerscope.runtime.messages import Reading
-from layerscope.runtime.states import State
+from layerscope.runtime.service import sampler
+from layerscope.runtime.service.messages import Reading
+from layerscope.runtime.service.states import State
 
 from support.backends import Listener, Meter, ToyEngine, eventually, registry_of, totals
 

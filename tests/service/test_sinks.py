@@ -17,8 +17,8 @@ from layerscope.formats.profiles import read_profile
 from layerscope.records.definitions import Label, Loss
 from layerscope.records.network import Network
 from layerscope.records.tables import EXECUTIONS, INFERENCES, SCOPES, make_table
-from layerscope.runtime import service as service_module
-from layerscope.runtime.messages import MAX_QUEUED_BYTES, NetworkUnloaded, TimelineStarted
+from layerscope.runtime.service import service as service_module
+from layerscope.runtime.service.messages import MAX_QUEUED_BYTES, NetworkUnloaded, TimelineStarted
 
 from support.backends import Listener, Memory, ToyEngine, eventually, registry_of
 from support.needs import ROOT, need_program

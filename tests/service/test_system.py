@@ -11,9 +11,9 @@ import pytest
 
 import layerscope as ls
 from layerscope.backends.system import SystemBackend, process, sensors
-from layerscope.runtime import perf_events
 from layerscope.runtime.counter_sources import counter_sources
-from layerscope.runtime.perf_events import Count, PerfEvent
+from layerscope.runtime.profiler import perf_events
+from layerscope.runtime.profiler.perf_events import Count, PerfEvent
 
 from support.backends import registry_of, totals
 from support.command import cli

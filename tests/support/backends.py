@@ -11,9 +11,9 @@ from layerscope.records.network import Layer, Network, Tensor
 from layerscope.records.recording import RecordingBuilder
 from layerscope.records.tables import EXECUTIONS, make_table
 from layerscope.runtime.backend import Backend
-from layerscope.runtime.executable import Executable, TimedRun
-from layerscope.runtime.messages import Reading
+from layerscope.runtime.engine.executable import Executable, TimedRun
 from layerscope.runtime.registry import BackendRegistry
+from layerscope.runtime.service.messages import Reading
 
 
 def registry_of(*backends):

@@ -20,7 +20,7 @@ from layerscope.protocol import Decoder, Encoder, packets
 from layerscope.records.network import Layer, Network
 from layerscope.records.recording import build_recording
 from layerscope.records.tables import EXECUTIONS, make_table
-from layerscope.runtime.sockets import socket_address
+from layerscope.runtime.wire.sockets import socket_address
 
 from support.command import command_line
 from support.needs import ROOT

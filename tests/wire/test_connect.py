@@ -12,9 +12,9 @@ import layerscope as ls
 from layerscope.errors import OutputError, UsageError
 from layerscope.protocol import messages, packets, static_guid
 from layerscope.records.network import Averages, LayerAverage
-from layerscope.runtime import connect, sockets, wire_channels
-from layerscope.runtime.connect import Connect
-from layerscope.runtime.states import State
+from layerscope.runtime.service.states import State
+from layerscope.runtime.wire import channels, connect, sockets
+from layerscope.runtime.wire.connect import Connect
 
 from support.wire import (
     ScriptedHost,
@@ -101,7 +101,7 @@ def test_selection_and_gatord_s_clock(host):
 
 
 def test_times_follow_the_raw_clock_wherever_it_is(host, monkeypatch):
-    monkeypatch.setattr("layerscope.runtime.wire_translator.wire_clock", lambda: time.monotonic_ns() + 10**12)
+    monkeypatch.setattr("layerscope.runtime.wire.translator.wire_clock", lambda: time.monotonic_ns() + 10**12)
     with runtime_for(host) as runtime:
         host.greet(ACTIVATE)
         (start,) = record_runs(runtime.service.add_network(chain(1)), 1)
@@ -238,7 +238,7 @@ def test_a_stalled_host_costs_the_capture_nothing(host, caplog):
 
 
 def test_a_slow_host_is_told_what_it_missed(host, monkeypatch):
-    monkeypatch.setattr("layerscope.runtime.attachment._MAX_QUEUED_BYTES", 0)
+    monkeypatch.setattr("layerscope.runtime.service.attachment._MAX_QUEUED_BYTES", 0)
     with runtime_for(host) as runtime:
         host.greet(ACTIVATE)
         record_runs(runtime.service.add_network(chain(2)), 2)
@@ -247,7 +247,7 @@ def test_a_slow_host_is_told_what_it_missed(host, monkeypatch):
 
 
 def test_a_host_that_reads_a_trickle_is_left_at_the_end_with_a_warning(host, monkeypatch, caplog):
-    monkeypatch.setattr(wire_channels, "_SEND_BUFFER_BYTES", 4096)
+    monkeypatch.setattr(channels, "_SEND_BUFFER_BYTES", 4096)
 
     def trickle():
         with suppress(OSError):
@@ -262,7 +262,7 @@ def test_a_host_that_reads_a_trickle_is_left_at_the_end_with_a_warning(host, mon
 
 
 def test_the_outgoing_file_outlives_a_host_that_dies_inside_a_packet(host, monkeypatch):
-    monkeypatch.setattr(wire_channels, "_SEND_BUFFER_BYTES", 4096)
+    monkeypatch.setattr(channels, "_SEND_BUFFER_BYTES", 4096)
     with runtime_for(host, connect=Connect(host.name, outgoing="out.bin")) as runtime:
         host.greet(ACTIVATE)
         record_runs(recorder := runtime.service.add_network(chain(10)), 100)

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 import layerscope as ls
 from layerscope.host import server
 from layerscope.protocol import Decoder, packets
-from layerscope.runtime import sockets
-from layerscope.runtime.connect import Connect
+from layerscope.runtime.wire import sockets
+from layerscope.runtime.wire.connect import Connect
 
 from support.command import cli, cli_json, cli_process, command_line, refusal
 from support.models import onnx_model
@@ -268,7 +268,7 @@ def test_a_program_of_ours_that_is_killed_is_marked(ending):
 
 PROGRAM = """
 import sys, time, layerscope as ls
-from layerscope.runtime.connect import Connect
+from layerscope.runtime.wire.connect import Connect
 with ls.profile("own.lsc", connect=Connect(sys.argv[1], wait=60)):
     for name, value in {"Large": 6e9, "Small": 0.37, "Whole": 3}.items():
         ls.gauge(name).set(value)

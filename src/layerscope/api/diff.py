@@ -19,7 +19,7 @@ from layerscope.records.recording import Recording
 from layerscope.records.spelling import plural
 from layerscope.reports.diff import render
 from layerscope.reports.view import ViewOptions
-from layerscope.runtime.inputs import InputRequest
+from layerscope.runtime.engine.inputs import InputRequest
 
 Options = Mapping[str, str]
 

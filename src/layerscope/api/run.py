@@ -9,8 +9,8 @@ from layerscope.analysis.runs import Warmup
 from layerscope.api.capture import Capture, PathLike
 from layerscope.formats.output import refuse_to_overwrite
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model
-from layerscope.runtime.connect import RUN_WAIT_SECONDS, ConnectLike, as_connect
-from layerscope.runtime.inputs import InputRequest
+from layerscope.runtime.engine.inputs import InputRequest
+from layerscope.runtime.wire.connect import RUN_WAIT_SECONDS, ConnectLike, as_connect
 
 
 def run(

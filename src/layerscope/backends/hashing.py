@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from layerscope.runtime.model_files import file_sha256
+from layerscope.runtime.engine.model_files import file_sha256
+from layerscope.runtime.engine.watching import Watcher
 from layerscope.runtime.network_recorder import NetworkRecorder
-from layerscope.runtime.watching import Watcher
 
 
 def hash_later(watcher: Watcher, recorder: NetworkRecorder) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from layerscope.cli.options import together
-from layerscope.runtime.connect import Connect
-from layerscope.runtime.sockets import GATORD_SOCKET
+from layerscope.runtime.wire.connect import Connect
+from layerscope.runtime.wire.sockets import GATORD_SOCKET
 
 socket_options = together(
     click.option(

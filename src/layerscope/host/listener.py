@@ -11,7 +11,7 @@ from layerscope.host.options import ListenOptions
 from layerscope.host.program import Program
 from layerscope.host.server import Client, Server
 from layerscope.protocol.packets import Metadata
-from layerscope.runtime.sinks import CaptureFile
+from layerscope.runtime.service.sinks import CaptureFile
 
 _WAIT_SECONDS = 0.05
 _LAST_WORDS_SECONDS = 1.0

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 from layerscope.errors import UsageError
 from layerscope.protocol.packets import CounterRecord, Directory
-from layerscope.runtime.attachment import SHORTEST_PERIOD_US
-from layerscope.runtime.sockets import GATORD_SOCKET
+from layerscope.runtime.service.attachment import SHORTEST_PERIOD_US
+from layerscope.runtime.wire.sockets import GATORD_SOCKET
 
 _LONGEST_PERIOD_MS = 3_600_000
 

@@ -18,12 +18,12 @@ from layerscope.protocol.stream import opening_order
 from layerscope.records.definitions import Note
 from layerscope.records.directory import MAX_UID
 from layerscope.records.recording import Item
-from layerscope.runtime.attachment import SHORTEST_PERIOD_US
 from layerscope.runtime.clocks import offset_to_monotonic
 from layerscope.runtime.machine import describe_machine
-from layerscope.runtime.service import DEFAULT_PERIOD_MS
-from layerscope.runtime.sinks import CaptureFile
-from layerscope.runtime.wire_translator import wire_clock
+from layerscope.runtime.service.attachment import SHORTEST_PERIOD_US
+from layerscope.runtime.service.service import DEFAULT_PERIOD_MS
+from layerscope.runtime.service.sinks import CaptureFile
+from layerscope.runtime.wire.translator import wire_clock
 
 _CHUNK_BYTES = 1 << 20
 _LONGEST_METADATA = 1 << 16

@@ -13,7 +13,13 @@ from pathlib import Path
 from time import sleep
 
 from layerscope.errors import UsageError
-from layerscope.runtime.sockets import GATORD_SOCKET, is_path, new_socket, peer_credentials, socket_address
+from layerscope.runtime.wire.sockets import (
+    GATORD_SOCKET,
+    is_path,
+    new_socket,
+    peer_credentials,
+    socket_address,
+)
 
 MAX_BACKLOG_BYTES = 256 << 20
 

@@ -13,7 +13,7 @@ from layerscope.formats.capture import FORMAT_NAME
 from layerscope.measure.run import MemorySink, ModelSetup, warm_up
 from layerscope.records.network import ProfilerCost
 from layerscope.records.steadiness import count_warmup
-from layerscope.runtime.calibration import calibrate
+from layerscope.runtime.engine.calibration import calibrate
 from layerscope.runtime.runtime import Runtime
 
 _SETTLE_SECONDS = 0.002

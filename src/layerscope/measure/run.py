@@ -16,11 +16,11 @@ from layerscope.formats.output import replacing
 from layerscope.records.definitions import Note
 from layerscope.records.recording import Item, Recording, RecordingBuilder
 from layerscope.records.steadiness import count_warmup
-from layerscope.runtime.calibration import calibrate
-from layerscope.runtime.inputs import InputRequest
+from layerscope.runtime.engine.calibration import calibrate
+from layerscope.runtime.engine.inputs import InputRequest
+from layerscope.runtime.engine.watching import unwatched
 from layerscope.runtime.loaded_network import LoadedNetwork
 from layerscope.runtime.runtime import Runtime
-from layerscope.runtime.watching import unwatched
 
 DEFAULT_SECONDS = 3.0
 SAVING = "Saving"

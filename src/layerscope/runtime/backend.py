@@ -7,9 +7,9 @@ from typing import Any
 
 from layerscope.errors import ModelError
 from layerscope.runtime.backend_model import BackendModel
-from layerscope.runtime.backend_profiling import BackendProfiling
-from layerscope.runtime.executable import Executable
-from layerscope.runtime.watching import Watcher
+from layerscope.runtime.engine.executable import Executable
+from layerscope.runtime.engine.watching import Watcher
+from layerscope.runtime.service.backend_profiling import BackendProfiling
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,13 +9,13 @@ from typing import Any
 from layerscope.errors import ModelError, UsageError
 from layerscope.records.events import Event
 from layerscope.records.network import Averages
-from layerscope.runtime.executable import Executable
-from layerscope.runtime.inputs import InputRequest, refused_inputs
-from layerscope.runtime.network_profiler import NetworkProfiler
+from layerscope.runtime.engine.executable import Executable
+from layerscope.runtime.engine.inputs import InputRequest, refused_inputs
+from layerscope.runtime.engine.watching import unwatched
 from layerscope.runtime.network_recorder import NetworkRecorder
-from layerscope.runtime.service import ProfilingService
+from layerscope.runtime.profiler.network import NetworkProfiler
+from layerscope.runtime.service.service import ProfilingService
 from layerscope.runtime.threads import start_thread
-from layerscope.runtime.watching import unwatched
 
 _BATCH_SECONDS = 0.5
 _BATCH_TO_RESTART = 20

@@ -11,15 +11,15 @@ from typing import Any, Self
 from layerscope.errors import ModelError, OutputError, UsageError
 from layerscope.runtime.backend import Backend, LoadOptions
 from layerscope.runtime.backend_model import BackendModel, PlugInExecutable
-from layerscope.runtime.connect import ConnectLike, Connector, as_connect
+from layerscope.runtime.engine.model_files import check_model_file
+from layerscope.runtime.engine.watching import unwatched
 from layerscope.runtime.loaded_network import LoadedNetwork
 from layerscope.runtime.machine import describe_machine
-from layerscope.runtime.model_files import check_model_file
 from layerscope.runtime.registry import BackendRegistry
-from layerscope.runtime.service import DEFAULT_PERIOD_MS, ProfilingOptions, ProfilingService
-from layerscope.runtime.sinks import CaptureFile, Sink
-from layerscope.runtime.states import State
-from layerscope.runtime.watching import unwatched
+from layerscope.runtime.service.service import DEFAULT_PERIOD_MS, ProfilingOptions, ProfilingService
+from layerscope.runtime.service.sinks import CaptureFile, Sink
+from layerscope.runtime.service.states import State
+from layerscope.runtime.wire.connect import ConnectLike, Connector, as_connect
 
 __all__ = ["Runtime", "Sink"]
 

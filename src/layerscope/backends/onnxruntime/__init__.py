@@ -7,8 +7,8 @@ from typing import Any
 
 from layerscope.errors import ModelError
 from layerscope.runtime.backend import Backend, LoadOptions
-from layerscope.runtime.executable import Executable
-from layerscope.runtime.watching import Watcher
+from layerscope.runtime.engine.executable import Executable
+from layerscope.runtime.engine.watching import Watcher
 
 
 class OnnxRuntimeBackend(Backend):

@@ -16,7 +16,7 @@ from layerscope.formats.source import Source
 from layerscope.records.nesting import NO_PARENT
 from layerscope.records.network import Network
 from layerscope.records.recording import Recording
-from layerscope.runtime.model_files import check_model_file, file_sha256
+from layerscope.runtime.engine.model_files import check_model_file, file_sha256
 
 _LEVELS = ("all", "extended", "basic", "none")
 _OTHER_GRAPH = (

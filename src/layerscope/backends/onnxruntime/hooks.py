@@ -10,7 +10,7 @@ from typing import Any
 
 from layerscope.backends.onnxruntime.recipe import Recipe
 from layerscope.backends.onnxruntime.watched import WatchedSession
-from layerscope.runtime.watching import Patches, Watcher, unwatched
+from layerscope.runtime.engine.watching import Patches, Watcher, unwatched
 
 Method = Callable[..., Any]
 

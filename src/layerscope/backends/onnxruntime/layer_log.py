@@ -9,8 +9,8 @@ from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.profiling import WINDOW_EVENTS, ProfileFile
 from layerscope.formats.profiles.onnxruntime.events import EventReader, Profile
 from layerscope.records.tables import NO_INFERENCE
+from layerscope.runtime.engine.watching import Watcher
 from layerscope.runtime.network_recorder import NetworkRecorder
-from layerscope.runtime.watching import Watcher
 
 MOST_EVENTS = 4 * WINDOW_EVENTS
 

@@ -13,7 +13,7 @@ from layerscope.backends.onnxruntime.graph import Graph
 from layerscope.backends.onnxruntime.profiling import ProfileFile, open_profiling, optimised_graph
 from layerscope.backends.onnxruntime.sessions import FATAL_ONLY, SessionSetup, engine
 from layerscope.records.network import ProfilerCost
-from layerscope.runtime.calibration import calibrate
+from layerscope.runtime.engine.calibration import calibrate
 
 
 @dataclass(frozen=True)

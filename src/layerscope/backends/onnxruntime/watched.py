@@ -22,8 +22,8 @@ from layerscope.backends.onnxruntime.recipe import Recipe
 from layerscope.backends.onnxruntime.sessions import CPU, default_threads, engine, provider_notes
 from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS
 from layerscope.records.network import Network, Tensor
-from layerscope.runtime.model_files import file_sha256
-from layerscope.runtime.watching import LayerWindow, Watcher, unwatched
+from layerscope.runtime.engine.model_files import file_sha256
+from layerscope.runtime.engine.watching import LayerWindow, Watcher, unwatched
 
 _LARGEST_PROGRAMS_PROFILE = 200 << 20
 _STATEFUL = ("Random", "Multinomial", "Bernoulli")

@@ -8,8 +8,8 @@ from typing import Any
 from layerscope.backends.openvino.executable import load_model
 from layerscope.backends.openvino.watch import watch_module
 from layerscope.runtime.backend import Backend, LoadOptions
-from layerscope.runtime.executable import Executable
-from layerscope.runtime.watching import Watcher
+from layerscope.runtime.engine.executable import Executable
+from layerscope.runtime.engine.watching import Watcher
 
 
 class OpenVinoBackend(Backend):

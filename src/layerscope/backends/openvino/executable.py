@@ -24,9 +24,9 @@ from layerscope.errors import ModelError, UsageError
 from layerscope.extras import require
 from layerscope.records.network import Averages, Network
 from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.executable import Executable, TimedRun
-from layerscope.runtime.inputs import InputSpec
-from layerscope.runtime.model_files import check_model_file, file_sha256
+from layerscope.runtime.engine.executable import Executable, TimedRun
+from layerscope.runtime.engine.inputs import InputSpec
+from layerscope.runtime.engine.model_files import check_model_file, file_sha256
 
 
 def load_model(model: Any, options: LoadOptions) -> "OpenVinoModel":

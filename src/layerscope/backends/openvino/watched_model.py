@@ -25,7 +25,7 @@ from layerscope.backends.openvino.source_graph import SourceGraph, order_made, r
 from layerscope.backends.openvino.user_model import read_user_model
 from layerscope.errors import MissingExtraError
 from layerscope.records.network import Network, Tensor
-from layerscope.runtime.watching import Watcher
+from layerscope.runtime.engine.watching import Watcher
 
 _TOO_LATE = "No layer times: the model was compiled before the profile began, or imported as a compiled blob."
 _NOT_SUITED = "No layer times: they need the CPU, one stream, synchronous calls and PERF_COUNT left alone."

@@ -16,8 +16,8 @@ from layerscope.backends.system.source import Source
 from layerscope.errors import LayerscopeError
 from layerscope.records import system_counters as names
 from layerscope.runtime.backend import Backend
-from layerscope.runtime.backend_profiling import BackendProfiling
-from layerscope.runtime.perf_events import HARDWARE_EVENTS, PerfEvent
+from layerscope.runtime.profiler.perf_events import HARDWARE_EVENTS, PerfEvent
+from layerscope.runtime.service.backend_profiling import BackendProfiling
 
 log = logging.getLogger(__name__)
 

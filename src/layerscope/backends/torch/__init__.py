@@ -10,8 +10,8 @@ from typing import Any
 from layerscope.errors import ModelError
 from layerscope.extras import require
 from layerscope.runtime.backend import Backend, LoadOptions
-from layerscope.runtime.executable import Executable
-from layerscope.runtime.watching import Watcher
+from layerscope.runtime.engine.executable import Executable
+from layerscope.runtime.engine.watching import Watcher
 
 # Files of weights are accepted too, so that they get a message that says what is needed.
 _SUFFIXES = (".pt", ".pt2", ".pth", ".ptl", ".jit", ".torchscript", ".ckpt", ".safetensors", ".py")

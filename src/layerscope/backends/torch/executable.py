@@ -22,8 +22,8 @@ from layerscope.errors import ModelError, UsageError
 from layerscope.records.network import Network
 from layerscope.records.tables import EXECUTIONS, Table
 from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.executable import Executable, TimedRun
-from layerscope.runtime.inputs import InputRequest, Inputs
+from layerscope.runtime.engine.executable import Executable, TimedRun
+from layerscope.runtime.engine.inputs import InputRequest, Inputs
 
 _MODES = ("no_grad", "inference_mode")
 _BATCH_EVENTS = 100_000

@@ -19,8 +19,8 @@ from torch.autograd import profiler
 from layerscope.backends.torch.calls import SharedPatch, module_calls, this_thread
 from layerscope.backends.torch.places import ModuleMap
 from layerscope.runtime.clocks import offset_to_monotonic
-from layerscope.runtime.executable import TimedRun
-from layerscope.runtime.patches import Patches
+from layerscope.runtime.engine.executable import TimedRun
+from layerscope.runtime.engine.patches import Patches
 
 MARKER = "layerscope module "
 """Followed by the module's position. That of the root marks a whole run."""

@@ -15,7 +15,7 @@ from layerscope.backends.torch.layers import LayerBook
 from layerscope.backends.torch.places import ModuleMap, class_name
 from layerscope.backends.torch.session import BUSY_NOTE, Session, giving_way
 from layerscope.records.network import Network
-from layerscope.runtime.watching import Watcher, unwatched
+from layerscope.runtime.engine.watching import Watcher, unwatched
 
 MAX_NETWORKS = 1000
 MAX_MODULE_CALLS = 20_000

@@ -21,7 +21,7 @@ from layerscope.host.listener import Listener
 from layerscope.host.options import ListenOptions
 from layerscope.measure.record.program import check_command, program_name
 from layerscope.measure.record.signals import die_by
-from layerscope.runtime.sockets import GATORD_SOCKET
+from layerscope.runtime.wire.sockets import GATORD_SOCKET
 
 Child = subprocess.Popen[bytes]
 

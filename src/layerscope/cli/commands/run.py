@@ -10,7 +10,7 @@ from layerscope.cli.connect_options import connect_options
 from layerscope.cli.options import FILE, capture_option, input_options, measuring_options, view_options
 from layerscope.cli.terminal import deliver, screen, showing_progress
 from layerscope.formats.output import unused_path
-from layerscope.runtime.connect import RUN_WAIT_SECONDS
+from layerscope.runtime.wire.connect import RUN_WAIT_SECONDS
 
 
 @click.command("run")

@@ -17,9 +17,9 @@ from layerscope.measure.record.process import ProcessProfile, current_profile
 from layerscope.records.definitions import Note
 from layerscope.records.recording import Recording
 from layerscope.records.tables import TABLES
-from layerscope.runtime.connect import Connect
+from layerscope.runtime.engine.watching import LayerWindow
 from layerscope.runtime.registry import BackendRegistry
-from layerscope.runtime.watching import LayerWindow
+from layerscope.runtime.wire.connect import Connect
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from layerscope.measure.record.sources import AppCounters, Readings, ScopeSource
 from layerscope.recorder.core import core
 from layerscope.records.definitions import Note
 from layerscope.records.spelling import plural
-from layerscope.runtime.connect import Connect
 from layerscope.runtime.registry import BackendRegistry
 from layerscope.runtime.runtime import Runtime
+from layerscope.runtime.wire.connect import Connect
 
 _PERIOD_MS = 100.0
 """Each sample takes the GIL from the program many times over, which shows in a loop of short calls."""

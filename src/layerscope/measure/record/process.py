@@ -18,9 +18,9 @@ from layerscope.recorder import counters, switch
 if TYPE_CHECKING:
     from layerscope.measure.record.part import Part
     from layerscope.records.network import Network
+    from layerscope.runtime.engine.watching import Watcher
     from layerscope.runtime.network_recorder import NetworkRecorder
     from layerscope.runtime.registry import BackendRegistry
-    from layerscope.runtime.watching import Watcher
 
 _POOL_MODULE = "multiprocessing.pool"
 _FOLLOW_SECONDS = 0.05
@@ -194,7 +194,7 @@ class ProcessProfile:
                         watcher.at_close(backend.watch(module, watcher))
 
     def _watch(self) -> "Watcher":
-        from layerscope.runtime.watching import LayerWindow, Watcher
+        from layerscope.runtime.engine.watching import LayerWindow, Watcher
 
         with self._lock:
             if not self._watcher:

@@ -13,11 +13,11 @@ from layerscope.formats.output import refuse_to_overwrite
 from layerscope.measure.record.block import make_settings
 from layerscope.measure.record.board import Board
 from layerscope.measure.record.signals import passing_on_signals
-from layerscope.runtime.connect import Connect
+from layerscope.runtime.engine.watching import LayerWindow
 from layerscope.runtime.machine import describe_machine
 from layerscope.runtime.registry import BackendRegistry
-from layerscope.runtime.sinks import CaptureFile
-from layerscope.runtime.watching import LayerWindow
+from layerscope.runtime.service.sinks import CaptureFile
+from layerscope.runtime.wire.connect import Connect
 
 _NO_PYTHON = (
     "No Python process took part. Python's options -E, -I and -S keep layerscope out, and so does a "

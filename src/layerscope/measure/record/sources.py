@@ -13,8 +13,8 @@ from layerscope.records.definitions import Label, Loss
 from layerscope.records.recording import Item
 from layerscope.records.tables import SCOPES
 from layerscope.runtime.backend import Backend
-from layerscope.runtime.backend_profiling import BackendProfiling
 from layerscope.runtime.network_recorder import define_track
+from layerscope.runtime.service.backend_profiling import BackendProfiling
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from layerscope.records.directory import RUNTIME_CATEGORY
 from layerscope.runtime.backend import Backend
-from layerscope.runtime.backend_profiling import BackendProfiling
 from layerscope.runtime.network_recorder import NetworkRecorder
+from layerscope.runtime.service.backend_profiling import BackendProfiling
 
 LOADS, UNLOADS, REGISTERED, UNREGISTERED, INFERENCES = range(5)
 

@@ -27,7 +27,13 @@ from layerscope.records.directory import Counter, CounterDirectory
 from layerscope.records.network import Averages, Network
 from layerscope.records.tables import EXECUTIONS, INFERENCES, NO_INFERENCE, Table
 from layerscope.runtime.clocks import offset_to_monotonic
-from layerscope.runtime.messages import Message, NetworkUnloaded, Reading, TimelineCommit, TimelineStarted
+from layerscope.runtime.service.messages import (
+    Message,
+    NetworkUnloaded,
+    Reading,
+    TimelineCommit,
+    TimelineStarted,
+)
 
 _MOST_HELD = 1 << 18
 _CLOCK_SECONDS = 1.0

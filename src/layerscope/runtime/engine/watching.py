@@ -9,10 +9,10 @@ from contextlib import suppress
 from types import TracebackType
 
 from layerscope.records.network import Network
+from layerscope.runtime.engine.patches import Patches
+from layerscope.runtime.engine.windows import Action, LayerWindow, Window
 from layerscope.runtime.network_recorder import NetworkRecorder
-from layerscope.runtime.patches import Patches
 from layerscope.runtime.threads import start_thread
-from layerscope.runtime.windows import Action, LayerWindow, Window
 
 __all__ = ["LayerWindow", "Patches", "Watcher", "Window", "unwatched"]
 

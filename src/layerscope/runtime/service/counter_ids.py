@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from layerscope.errors import UsageError
-from layerscope.runtime.counter_board import Selection
+from layerscope.runtime.service.counter_board import Selection
 
 
 class CounterIds:

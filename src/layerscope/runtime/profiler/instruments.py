@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from layerscope.errors import UsageError
-from layerscope.runtime.perf_events import HARDWARE_EVENTS, Count, PerfCounter, PerfEvent
+from layerscope.runtime.profiler.perf_events import HARDWARE_EVENTS, Count, PerfCounter, PerfEvent
 
 Measurements = Iterable[tuple[str, float, str]]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from layerscope.records.network import Averages, Network
 from layerscope.records.tables import Table
-from layerscope.runtime.inputs import InputRequest, Inputs, InputSpec, generate_inputs
+from layerscope.runtime.engine.inputs import InputRequest, Inputs, InputSpec, generate_inputs
 
 
 class TimedRun(NamedTuple):

@@ -14,19 +14,19 @@ from layerscope.errors import UsageError
 from layerscope.records.definitions import Note
 from layerscope.records.directory import CounterDirectory
 from layerscope.records.network import Network
-from layerscope.runtime import built_in
-from layerscope.runtime.attachment import Attachment
 from layerscope.runtime.backend import Backend
-from layerscope.runtime.backend_profiling import BackendProfiling
-from layerscope.runtime.counter_board import CounterBoard
-from layerscope.runtime.counter_ids import CounterIds
-from layerscope.runtime.drain import Drain, Source
-from layerscope.runtime.messages import Message, NetworkUnloaded
 from layerscope.runtime.network_recorder import NetworkRecorder
 from layerscope.runtime.registry import BackendRegistry
-from layerscope.runtime.sampler import Member, Sampler
-from layerscope.runtime.sinks import Peer, Sink
-from layerscope.runtime.states import State, check_transition
+from layerscope.runtime.service import built_in
+from layerscope.runtime.service.attachment import Attachment
+from layerscope.runtime.service.backend_profiling import BackendProfiling
+from layerscope.runtime.service.counter_board import CounterBoard
+from layerscope.runtime.service.counter_ids import CounterIds
+from layerscope.runtime.service.drain import Drain, Source
+from layerscope.runtime.service.messages import Message, NetworkUnloaded
+from layerscope.runtime.service.sampler import Member, Sampler
+from layerscope.runtime.service.sinks import Peer, Sink
+from layerscope.runtime.service.states import State, check_transition
 
 DEFAULT_PERIOD_MS = 50.0
 SHUTDOWN_SECONDS = 5.0

@@ -15,9 +15,9 @@ import numpy as np
 from layerscope.records.definitions import Definition, Note
 from layerscope.records.recording import Item
 from layerscope.records.tables import SAMPLES, TABLES, Table
-from layerscope.runtime.counter_board import CounterBoard
-from layerscope.runtime.messages import Backlog, Message, Reading
-from layerscope.runtime.sinks import Sink
+from layerscope.runtime.service.counter_board import CounterBoard
+from layerscope.runtime.service.messages import Backlog, Message, Reading
+from layerscope.runtime.service.sinks import Sink
 from layerscope.runtime.threads import start_thread
 
 DRAIN_SECONDS = 0.05

@@ -9,12 +9,12 @@ from pathlib import Path
 from time import monotonic, sleep
 
 from layerscope.errors import UsageError
-from layerscope.runtime.service import SHUTDOWN_SECONDS, ProfilingService
-from layerscope.runtime.sockets import GATORD_SOCKET, new_socket, peer_credentials, socket_address
+from layerscope.runtime.service.service import SHUTDOWN_SECONDS, ProfilingService
 from layerscope.runtime.threads import start_thread
-from layerscope.runtime.wire_channels import POLL_SECONDS, Channel, StreamFile
-from layerscope.runtime.wire_session import Session
-from layerscope.runtime.wire_translator import Translator
+from layerscope.runtime.wire.channels import POLL_SECONDS, Channel, StreamFile
+from layerscope.runtime.wire.session import Session
+from layerscope.runtime.wire.sockets import GATORD_SOCKET, new_socket, peer_credentials, socket_address
+from layerscope.runtime.wire.translator import Translator
 
 PathLike = str | os.PathLike[str]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from layerscope.records.definitions import CounterKind
 from layerscope.records.directory import Counter, CounterDirectory
-from layerscope.runtime.messages import Reading
+from layerscope.runtime.service.messages import Reading
 
 _MOST_DEFERRED = 1024
 

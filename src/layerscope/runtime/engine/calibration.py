@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from layerscope.records.network import Averages, ProfilerCost
-from layerscope.runtime.executable import Executable
-from layerscope.runtime.inputs import InputRequest
+from layerscope.runtime.engine.executable import Executable
+from layerscope.runtime.engine.inputs import InputRequest
 
 _SHORT, _LONG = 2, 130
 _ROUNDS, _RUNS = 6, 8

@@ -15,7 +15,7 @@ from layerscope.formats.descriptor import Descriptor
 from layerscope.formats.output import cannot_write
 from layerscope.records.definitions import Loss, Note
 from layerscope.records.recording import Item
-from layerscope.runtime.messages import Message, event_count
+from layerscope.runtime.service.messages import Message, event_count
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _RESERVE_BYTES = 16 << 10

@@ -11,9 +11,9 @@ from layerscope.errors import UsageError
 from layerscope.protocol import messages as timeline
 from layerscope.protocol.guids import FIRST_BACKEND_GUID, static_guid
 from layerscope.records.directory import CounterDirectory, CounterSet, Device
-from layerscope.runtime.counter_board import CounterBoard
-from layerscope.runtime.counter_ids import CounterIds
-from layerscope.runtime.messages import TimelineCommit
+from layerscope.runtime.service.counter_board import CounterBoard
+from layerscope.runtime.service.counter_ids import CounterIds
+from layerscope.runtime.service.messages import TimelineCommit
 
 MAX_UNCOMMITTED = 4096
 

@@ -14,7 +14,7 @@ from layerscope.formats.events import write_json, write_text
 from layerscope.formats.events.text import STILL_OPEN
 from layerscope.records.events import NO_BACKEND, Event, Measurement
 from layerscope.records.network import Layer
-from layerscope.runtime.instruments import Instrument, instrument_for
+from layerscope.runtime.profiler.instruments import Instrument, instrument_for
 
 MAX_DEPTH = 200
 

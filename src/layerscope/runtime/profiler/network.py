@@ -15,8 +15,8 @@ from layerscope.records.events import (
 )
 from layerscope.records.network import Averages, Layer, Network
 from layerscope.records.tables import Table
-from layerscope.runtime.executable import TimedRun
-from layerscope.runtime.profiler import Profiler
+from layerscope.runtime.engine.executable import TimedRun
+from layerscope.runtime.profiler.profiler import Profiler
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from typing import Any
 
 from layerscope.errors import LayerscopeError
 from layerscope.runtime.backend import Backend
-from layerscope.runtime.backend_profiling import BackendProfiling
-from layerscope.runtime.counter_board import CounterBoard, Selection, Subscription
-from layerscope.runtime.counter_ids import CounterIds
+from layerscope.runtime.service.backend_profiling import BackendProfiling
+from layerscope.runtime.service.counter_board import CounterBoard, Selection, Subscription
+from layerscope.runtime.service.counter_ids import CounterIds
 from layerscope.runtime.threads import start_thread
 
 HANG_SECONDS = 2.0

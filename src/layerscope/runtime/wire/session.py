@@ -13,11 +13,11 @@ from layerscope.errors import UsageError
 from layerscope.formats.armnn_stream.metadata import metadata_packet
 from layerscope.protocol import Decoder, Encoder, ProtocolError, packets
 from layerscope.records.definitions import Loss
-from layerscope.runtime.messages import DirectoryChanged, Message
-from layerscope.runtime.service import ProfilingService
-from layerscope.runtime.states import State
-from layerscope.runtime.wire_channels import Channel
-from layerscope.runtime.wire_translator import Translator
+from layerscope.runtime.service.messages import DirectoryChanged, Message
+from layerscope.runtime.service.service import ProfilingService
+from layerscope.runtime.service.states import State
+from layerscope.runtime.wire.channels import Channel
+from layerscope.runtime.wire.translator import Translator
 
 _LONGEST_COMMAND = 1 << 18
 _GREETING_SECONDS = 1.0

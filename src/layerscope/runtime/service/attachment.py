@@ -9,8 +9,8 @@ import numpy as np
 
 from layerscope.records.network import Averages, Network
 from layerscope.records.tables import SAMPLES, SCOPES
-from layerscope.runtime.counter_board import CounterBoard, Selection
-from layerscope.runtime.messages import (
+from layerscope.runtime.service.counter_board import CounterBoard, Selection
+from layerscope.runtime.service.messages import (
     Backlog,
     DirectoryChanged,
     Message,
@@ -18,7 +18,7 @@ from layerscope.runtime.messages import (
     TimelineCommit,
     TimelineStarted,
 )
-from layerscope.runtime.sinks import Peer
+from layerscope.runtime.service.sinks import Peer
 from layerscope.runtime.threads import start_thread
 
 SHORTEST_PERIOD_US = 10_000

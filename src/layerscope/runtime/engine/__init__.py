@@ -1,0 +1,1 @@
+"""What the engine backends share: the interface of a loaded model, inputs, and watching a program."""

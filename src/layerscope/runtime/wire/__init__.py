@@ -1,0 +1,1 @@
+"""The app's end of Arm NN's protocol."""
