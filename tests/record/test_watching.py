@@ -6,7 +6,9 @@ import weakref
 import pytest
 
 from layerscope.errors import UsageError
-from layerscope.runtime.engine.watching import LayerWindow, Patches, Watcher, unwatched
+from layerscope.runtime.engine.patches import Patches
+from layerscope.runtime.engine.watching import Watcher, unwatched
+from layerscope.runtime.engine.windows import LayerWindow
 
 from support.programs import wait_until
 

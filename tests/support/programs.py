@@ -24,7 +24,6 @@ from time import monotonic_ns
 from layerscope import Backend
 from layerscope.records.network import Layer, Network
 from layerscope.records.tables import EXECUTIONS, make_table
-from layerscope.runtime.engine.watching import Patches
 
 class Watched:
     def __init__(self, watcher):

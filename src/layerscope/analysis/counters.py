@@ -4,6 +4,7 @@ import numpy as np
 
 from layerscope.analysis.summary import CounterSummary
 from layerscope.records.definitions import CounterKind, Series
+from layerscope.records.lookup import group_rows
 from layerscope.records.recording import Recording
 from layerscope.records.tables import Table
 
@@ -11,11 +12,8 @@ from layerscope.records.tables import Table
 def summarise_counters(recording: Recording) -> list[CounterSummary]:
     """A counter that was never sampled is absent, not zero."""
     samples = recording.samples[np.isfinite(recording.samples["value"])]
-    counts = np.bincount(samples["series"], minlength=len(recording.series))
-    grouped = np.split(samples[np.argsort(samples["series"], kind="stable")], np.cumsum(counts)[:-1])
-    return [
-        _summarise(series, rows) for series, rows in zip(recording.series, grouped, strict=False) if len(rows)
-    ]
+    grouped = (samples[rows] for rows in group_rows(samples["series"]))
+    return [_summarise(recording.series[rows["series"][0]], rows) for rows in grouped]
 
 
 def _summarise(series: Series, rows: Table) -> CounterSummary:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.analysis.runs import Runs
+from layerscope.records.lookup import find
 from layerscope.records.nesting import covered_time
 from layerscope.records.network import Averages, Network
 from layerscope.records.recording import Recording
@@ -102,8 +103,7 @@ def _from_rows(executions: Table, kernels: Table, count: int, profiled: Table | 
 
 
 def sum_by_run(executions: Table, values: Any, count: int, profiled: Table) -> Floats:
-    order = np.argsort(profiled["number"])
-    run = order[np.searchsorted(profiled["number"], executions["inference"], sorter=order)]
+    run = find(profiled["number"], executions["inference"])
     cells = np.bincount(run * count + executions["layer"], values, len(profiled) * count)
     return cells.astype(np.float64, copy=False).reshape(len(profiled), count)
 

@@ -35,7 +35,7 @@ def summarise_network(recording: Recording, network: Network, warmup: Warmup) ->
         threads=network.threads,
         settings=network.settings,
         inputs=network.inputs,
-        inferences=len(runs.every) or _count_without_runs(network, times),
+        inferences=len(runs.every) or _count_without_runs(times),
         profiled_inferences=times.inferences,
         warmup=runs.warmup,
         load_us=microseconds(network.load_ns),
@@ -75,7 +75,7 @@ def _macs(layers: list[LayerSummary]) -> int | None:
     return known if known or (counts and None not in counts) else None
 
 
-def _count_without_runs(network: Network, times: LayerTimes) -> int | None:
+def _count_without_runs(times: LayerTimes) -> int | None:
     """A network that never ran has 0. One with layer times from uncounted runs has None."""
     return times.inferences if np.isfinite(times.time).any() or np.isfinite(times.device).any() else 0
 

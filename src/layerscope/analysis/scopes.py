@@ -3,7 +3,8 @@
 import numpy as np
 
 from layerscope.analysis.summary import ScopeSummary
-from layerscope.records.nesting import Column, group_rows, self_times
+from layerscope.records.lookup import Column, group_rows
+from layerscope.records.nesting import self_times
 from layerscope.records.recording import Recording
 
 

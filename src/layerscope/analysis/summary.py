@@ -65,6 +65,11 @@ class LayerSummary(Struct, kw_only=True):
         return self.device_us is None and self.backend in _FALLBACK_BACKENDS
 
     @property
+    def inserted(self) -> bool:
+        """Whether the engine added it, to serve another layer."""
+        return bool(self.serves and not self.sources)
+
+    @property
     def own_names(self) -> tuple[str, ...]:
         """The user's names for what it does or works for, or else the engine's."""
         names = self.sources or self.serves or (self.name,)
@@ -157,3 +162,7 @@ class Summary(Struct, kw_only=True):
     scopes: list[ScopeSummary]
     counters: list[CounterSummary]
     findings: list[Finding] = []
+
+    @property
+    def loss_reasons(self) -> str:
+        return "; ".join(dict.fromkeys(loss.reason for loss in self.losses))

@@ -8,7 +8,7 @@ from msgspec import structs
 from layerscope.analysis.runs import select_runs
 from layerscope.errors import UsageError
 from layerscope.records.recording import Recording
-from layerscope.records.tables import Table
+from layerscope.records.tables import Table, owning_inferences
 
 
 def keep_inferences(recording: Recording, wanted: range) -> Recording:
@@ -40,8 +40,4 @@ def keep_inferences(recording: Recording, wanted: range) -> Recording:
 
 
 def _of(inferences: Table, rows: Table) -> Table:
-    kept = np.zeros(len(rows), bool)
-    for network in np.unique(inferences["network"]):
-        numbers = inferences["number"][inferences["network"] == network]
-        kept |= (rows["network"] == network) & np.isin(rows["inference"], numbers)
-    return rows[kept]
+    return rows[np.flatnonzero(owning_inferences(inferences, rows) >= 0)]

@@ -7,7 +7,7 @@ from typing import Self
 from layerscope.api.capture import Capture, PathLike, load
 from layerscope.errors import UsageError
 from layerscope.measure.record.block import Excerpt, Whole, begin_block
-from layerscope.runtime.engine.watching import LayerWindow
+from layerscope.runtime.engine.windows import LayerWindow
 from layerscope.runtime.wire.connect import Connect, ConnectLike, as_connect
 
 

@@ -39,6 +39,7 @@ class ExportFormat:
     """Refuse a source that has no single spans or samples."""
     needs_layers: bool = False
     """Refuse a source that has no layer times."""
+    has_details: bool = False
     folder: bool = False
     """The path is an empty folder to fill. Its files then move into the user's, beside what is there."""
 
@@ -61,7 +62,7 @@ def export(
     if format not in export_formats():
         raise UsageError(f"There is no '{format}' export. Choose from: {', '.join(export_formats())}.")
     chosen: ExportFormat = importlib.import_module(f"{__name__}.{format.replace('-', '_')}").FORMAT
-    if details and format != "armnn-json":
+    if details and not chosen.has_details:
         raise UsageError("Layer details are an option of the armnn-json export only. Leave it out.")
     _check_needs(recording, format, chosen)
     if inferences is not None:

@@ -6,17 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from layerscope.records.events import (
-    INFERENCE,
-    Event,
-    Measurement,
-    execute_event,
-    layer_events,
-    split_by_inference,
-)
+from layerscope.records.events import INFERENCE, Event, Measurement, execute_event, layer_events
 from layerscope.records.network import Layer, Network
 from layerscope.records.recording import Recording
-from layerscope.records.tables import Table
+from layerscope.records.tables import Table, split_by_inference
 
 
 def network_events(recording: Recording) -> list[Iterator[Event]]:

@@ -13,4 +13,4 @@ def write(export: Export, path: Path) -> None:
         write_json(network_events(export.recording), stream, layers)
 
 
-FORMAT = ExportFormat(write=write, needs_timeline=True, needs_layers=True)
+FORMAT = ExportFormat(write=write, needs_timeline=True, needs_layers=True, has_details=True)

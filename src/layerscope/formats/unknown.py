@@ -7,6 +7,9 @@ from pathlib import Path
 from layerscope.errors import FormatError
 from layerscope.formats.source import Source
 
+LFS_POINTER = b"version https://git-lfs"
+IS_LFS_POINTER = "is a Git LFS pointer, not the file itself. Fetch it with: git lfs pull"
+
 _MODEL_SUFFIXES = {".onnx", ".ort", ".tflite", ".pt", ".pt2", ".pth"}
 _MODEL = re.compile(
     rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]"  # ONNX: the IR version, then another field of ModelProto.
@@ -16,7 +19,7 @@ _MODEL = re.compile(
     re.DOTALL,
 )
 _LOOKALIKES = {
-    rb"\Aversion https://git-lfs": "is a Git LFS pointer, not the file itself. Fetch it with: git lfs pull",
+    rb"\A" + LFS_POINTER: IS_LFS_POINTER,
     rb"\A(PK\x03\x04|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh|7z\xbc\xaf|\x1f\x8b|(?s:.{257})ustar)": (
         "is an archive or a workbook. Unpack the profile, or save it as CSV: only gzip is read as it is."
     ),

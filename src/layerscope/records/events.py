@@ -12,9 +12,11 @@ from layerscope.records.nesting import NO_PARENT, parents
 from layerscope.records.network import Layer, Network
 from layerscope.records.tables import Table
 
-INFERENCE, EXECUTE = "EnqueueWorkload", "Execute"
+INFERENCE, EXECUTE, LOADING = "EnqueueWorkload", "Execute", "LoadedNetwork"
 NO_BACKEND = "Unknown"
 LAID_OUT = "Laid out from durations"
+LAID_OUT_ENDING = " (laid out)"
+"""Ends the backend's name where the source gave durations only, so that start times are made up."""
 
 
 class Measurement(NamedTuple):
@@ -54,6 +56,10 @@ def layer_label(layer: Layer, stage: str = "Execute") -> str:
     return "_".join(filter(None, (layer.name, layer.op and f"{_one_word(layer.op)}Workload", stage)))
 
 
+def backend_label(network: Network, layer: Layer) -> str:
+    return (layer.backend or network.engine or NO_BACKEND) + LAID_OUT_ENDING * network.laid_out
+
+
 @lru_cache(maxsize=1024)
 def _one_word(op: str) -> str:
     """`CONV_2D` is `Conv2d`: readers split a label at its underscores."""
@@ -78,10 +84,9 @@ def layer_events(
         rows[["layer", "start", "duration"]].tolist(), holders.tolist(), strict=True
     ):
         layer = network.layers[position]
-        backend = layer.backend or network.engine or NO_BACKEND
         event = Event(
             layer_label(layer),
-            f"{backend} (laid out)" if network.laid_out else backend,
+            backend_label(network, layer),
             first_guid + position,
             start,
             start + duration,
@@ -97,9 +102,3 @@ def execute_event(network: Network, layers: list[Event]) -> Event:
     start, end = layers[0].start_ns, max(layer.end_ns or 0 for layer in layers)
     marks = [Measurement(LAID_OUT, (end - start) / 1e3, "us")] if network.laid_out else []
     return Event(EXECUTE, start_ns=start, end_ns=end, measurements=marks, children=layers)
-
-
-def split_by_inference(rows: Table) -> dict[int, Table]:
-    rows = rows[np.argsort(rows["inference"], kind="stable")]
-    numbers, firsts = np.unique(rows["inference"], return_index=True)
-    return dict(zip(numbers.tolist(), np.split(rows, firsts[1:]), strict=False))

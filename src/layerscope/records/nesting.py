@@ -1,12 +1,10 @@
 """How spans nest, worked out from their times alone and with no loop over them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Column = NDArray[Any]
+from layerscope.records.lookup import Column, group_rows
 
 NO_PARENT = -1
 
@@ -54,20 +52,6 @@ def covered_time(start: Column, duration: Column) -> int:
     reach = np.maximum.accumulate(begin + duration[order])
     np.maximum(begin[1:], reach[:-1], out=begin[1:])
     return int((reach - begin).sum())
-
-
-def group_rows(key: Column) -> list[Column]:
-    """The row numbers of each distinct key, in the order of the keys and of the rows."""
-    if not len(key):
-        return []
-    least, most = int(key.min()), int(key.max())
-    if least == most:
-        return [np.arange(len(key), dtype=np.int32)]
-    if most - least < 1 << 16:  # NumPy sorts keys of 16 bits in linear time.
-        key = (key - least).astype(np.uint16)
-    order = np.argsort(key, kind="stable").astype(np.int32)
-    key = key[order]
-    return np.split(order, np.flatnonzero(key[1:] != key[:-1]) + 1)
 
 
 def _by_track(start: Column, duration: Column, track: Column) -> Iterator[Column]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from layerscope.records.lookup import Column, find, group_rows
 from layerscope.records.nesting import self_times
 
 Table = NDArray[np.void]
@@ -58,3 +59,14 @@ def make_table(dtype: np.dtype[np.void], **columns: ArrayLike) -> Table:
     if dtype == EXECUTIONS and "self_time" not in columns:
         table["self_time"] = self_times(table["start"], table["duration"], table["track"])
     return table
+
+
+def split_by_inference(rows: Table) -> dict[int, Table]:
+    return {int(rows["inference"][group[0]]): rows[group] for group in group_rows(rows["inference"])}
+
+
+def owning_inferences(inferences: Table, rows: Table) -> Column:
+    """For each execution or kernel, the row of its inference, or NOT_FOUND."""
+    numbers, number = np.unique(np.append(inferences["number"], rows["inference"]), return_inverse=True)
+    keys = np.append(inferences["network"], rows["network"]).astype(np.int64) * len(numbers) + number
+    return find(keys[: len(inferences)], keys[len(inferences) :])

@@ -1,10 +1,13 @@
-"""Multiply-accumulates from shapes: the formulas that every engine's cost model shares.
+"""Multiply-accumulates and bytes from shapes: the formulas that every engine's cost model shares.
 
 Only the products of convolutions and matrix multiplications count, so that engines can be compared.
 """
 
+import re
 from collections.abc import Sequence
 from math import prod
+
+from layerscope.records.network import Tensor
 
 Shape = Sequence[int]
 
@@ -26,3 +29,9 @@ def recurrent_macs(steps: int, input_size: int, hidden_size: int, gates: int) ->
 def attention_macs(queries: int, keys: int, key_width: int, value_width: int) -> int:
     """Scores and the weighted sum. `queries` counts the whole batch; widths count all heads."""
     return queries * keys * (key_width + value_width)
+
+
+def tensor_bytes(tensor: Tensor) -> float | None:
+    """A type's name gives its width in bits. None for text, and for an unknown type or shape."""
+    bits = re.search(r"\d+", "8" if tensor.dtype == "bool" else tensor.dtype or "")
+    return None if bits is None or tensor.shape is None else prod(tensor.shape) * int(bits[0]) / 8

@@ -38,7 +38,7 @@ def as_csv(rows: Iterable[Sequence[object]]) -> str:
 def _rows(report: Report, fields: Sequence[str]) -> Iterator[Sequence[object]]:
     options = report.options
     for network in report.summary.networks:
-        for group in group_layers(network, options.by, options.depth)[: options.top or None]:
+        for group in options.as_data(group_layers(network, options.by, options.depth)):
             row = network.layers[group.layers[0]] if options.by == "layer" else group
             yield (network.name, *(getattr(row, field) for field in fields))
 

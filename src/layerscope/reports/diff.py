@@ -26,7 +26,7 @@ def render(diff: Comparison, format: str, options: ViewOptions) -> str:
 def _csv(diff: Comparison, options: ViewOptions) -> str:
     rows = [
         (*(getattr(layer, field) for field in _FIELDS), *(layer.interval_us or (None, None)))
-        for layer in diff.layers[: options.top or None]
+        for layer in options.as_data(diff.layers)
     ]
     return as_csv([(*_FIELDS, "delta_low_us", "delta_high_us"), *rows])
 

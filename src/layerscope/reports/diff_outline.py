@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from layerscope.analysis.diff.result import Comparison, LayerChange, Side
 from layerscope.records.spelling import duration, percent, plural, significant
 from layerscope.reports.document import Block, Column, Facts, Grid, Heading, Remark, Row
-from layerscope.reports.layer_grid import DEFAULT_TOP
 from layerscope.reports.view import ViewOptions
 
 _ABSENT = "–"
@@ -20,7 +19,7 @@ def outline(diff: Comparison, options: ViewOptions) -> Iterator[Block]:
     yield from (Remark(text, "warning") for text in diff.warnings)
     yield from (Remark(text, "quiet") for text in diff.notes)
     if diff.layers:
-        shown = diff.layers[: (DEFAULT_TOP if options.top is None else options.top) or None]
+        shown = options.to_read(diff.layers)
         yield _grid(diff, shown)
         if text := legend(shown):
             yield Remark(text, "quiet")

@@ -20,6 +20,6 @@ def as_dict(report: Report) -> dict[str, Any]:
     options = report.options
     result: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(report.summary))
     for network, fields in zip(report.summary.networks, result["networks"], strict=True):
-        groups = group_layers(network, options.by, options.depth)[: options.top or None]
+        groups = options.as_data(group_layers(network, options.by, options.depth))
         fields |= {"grouped_by": options.by, "groups": msgspec.to_builtins(groups)}
     return result

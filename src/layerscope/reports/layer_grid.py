@@ -6,9 +6,7 @@ from layerscope.analysis.grouping import By, Group, dividing_depth, group_layers
 from layerscope.analysis.summary import LayerSummary, NetworkSummary
 from layerscope.records.spelling import duration, percent, plural, significant
 from layerscope.reports.document import Block, Column, Grid, Remark, Row
-from layerscope.reports.view import ViewOptions
-
-DEFAULT_TOP = 15
+from layerscope.reports.view import DEFAULT_TOP, ViewOptions
 
 _BASIS_TITLES = {"measured": "Time", "corrected": "Corrected", "device": "Device"}
 _LEGEND = {
@@ -25,7 +23,7 @@ def layer_blocks(network: NetworkSummary, options: ViewOptions) -> Iterator[Bloc
         if network.inferences:
             yield Remark("There are no layer times for this network.", "quiet")
         return
-    shown = groups[: (DEFAULT_TOP if options.top is None else options.top) or None]
+    shown = options.to_read(groups)
     longest = max(group.share or 0.0 for group in shown) or 1.0
     rows = [layer_cells(network, group, options.by, longest) for group in shown]
     footer = list(_footer(network, groups[len(shown) :]))
@@ -69,7 +67,7 @@ def _footer(network: NetworkSummary, hidden: list[Group]) -> Iterator[dict[str, 
 def layer_label(layer: LayerSummary) -> str:
     """A layer in the user's own words."""
     name = layer.own_names[0] or "(unnamed)"
-    if layer.serves and not layer.sources:
+    if layer.inserted:
         name = f"↳ {name}"
     elif len(layer.sources) > 1:
         name = f"{name} +{len(layer.sources) - 1}"
@@ -139,7 +137,7 @@ def layer_legend(network: NetworkSummary, shown: list[Group], by: By) -> Iterato
     layers = [network.layers[group.layers[0]] for group in shown] if by == "layer" else []
     used = {
         "fused": by in ("layer", "source") and any(len(group.sources) > 1 for group in shown),
-        "inserted": any(layer.serves and not layer.sources for layer in layers),
+        "inserted": any(layer.inserted for layer in layers),
         "inferred": any(layer.inferred for layer in layers),
         "short": any(group.too_short for group in shown),
     }

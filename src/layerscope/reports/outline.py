@@ -8,7 +8,7 @@ from layerscope.records.network import Tensor
 from layerscope.records.spelling import duration, plural, quantity
 from layerscope.reports.counter_grid import counter_blocks
 from layerscope.reports.document import Block, Column, Facts, Grid, Heading, Remark, Row
-from layerscope.reports.layer_grid import DEFAULT_TOP, layer_blocks
+from layerscope.reports.layer_grid import layer_blocks
 from layerscope.reports.view import Report, ViewOptions
 
 _MOST_INPUTS = 6
@@ -38,8 +38,8 @@ def capture_warnings(summary: Summary) -> list[str]:
     """What is missing from a capture. It heads every report."""
     warnings = []
     if summary.lost_events:
-        reasons = "; ".join(dict.fromkeys(loss.reason for loss in summary.losses))
-        warnings.append(f"{plural(summary.lost_events, 'event')} lost, so totals are too low: {reasons}.")
+        lost = plural(summary.lost_events, "event")
+        warnings.append(f"{lost} lost, so totals are too low: {summary.loss_reasons}.")
     if not summary.complete:
         warnings.append(f"Incomplete. {' '.join(summary.notes)}")
     return warnings
@@ -110,7 +110,7 @@ def _work(network: NetworkSummary) -> str:
 
 
 def _scope_grid(scopes: list[ScopeSummary], options: ViewOptions) -> Grid:
-    shown = scopes[: (DEFAULT_TOP if options.top is None else options.top) or None]
+    shown = options.to_read(scopes)
     titles = ("Calls", "Total", "Self", "Median", "p95")
     grid = Grid([Column("Scope", "name"), *map(Column, titles)])
     for scope in shown:

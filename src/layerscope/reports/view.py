@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from layerscope.analysis.grouping import GROUPINGS, By
 from layerscope.analysis.summary import Summary
@@ -17,6 +18,9 @@ VIEWS = {
     "markdown": "layerscope.reports.markdown:render",
     "html": "layerscope.reports.html:render",
 }
+DEFAULT_TOP = 15
+
+_Row = TypeVar("_Row")
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html", ".htm": "html"}
 
 
@@ -34,6 +38,12 @@ class ViewOptions:
             raise UsageError(f"Cannot group by '{self.by}'. Choose from: {', '.join(GROUPINGS)}.")
         if (self.top or 0) < 0 or (self.depth is not None and self.depth < 1):
             raise UsageError("'top' cannot be negative, and 'depth' is at least 1.")
+
+    def to_read(self, rows: list[_Row]) -> list[_Row]:
+        return rows[: (DEFAULT_TOP if self.top is None else self.top) or None]
+
+    def as_data(self, rows: list[_Row]) -> list[_Row]:
+        return rows[: self.top or None]
 
 
 @dataclass(frozen=True)

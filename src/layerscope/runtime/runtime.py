@@ -21,8 +21,6 @@ from layerscope.runtime.service.sinks import CaptureFile, Sink
 from layerscope.runtime.service.states import State
 from layerscope.runtime.wire.connect import ConnectLike, Connector, as_connect
 
-__all__ = ["Runtime", "Sink"]
-
 _open_runtimes: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
 
 

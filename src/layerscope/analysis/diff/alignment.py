@@ -133,7 +133,7 @@ class _Aligner:
             for index, (layer, kind) in enumerate(zip(graph.layers, graph.kinds, strict=True)):
                 # A transpose that the user wrote, and that both sides have, is a layer in its own right.
                 own = kind in ("layout", "cast") and not elsewhere.isdisjoint(self._names[side][index])
-                if (layer.serves and not layer.sources) or (kind in GLUE and not own):
+                if layer.inserted or (kind in GLUE and not own):
                     found.add((side, index))
             if len(found) < len(graph.layers):  # Otherwise there is nothing for it to serve.
                 glue |= found

@@ -153,7 +153,7 @@ def _off_the_reference(layers: list[LayerSummary]) -> str | None:
 
 
 def _is_glue(layer: LayerSummary, kind: Kind) -> bool:
-    return kind in GLUE or bool(layer.serves and not layer.sources and kind not in HEAVY)
+    return kind in GLUE or (layer.inserted and kind not in HEAVY)
 
 
 def _is_tiny(case: Case, layer: LayerSummary) -> bool:

@@ -112,11 +112,10 @@ def unattributed_time(case: Case) -> Lead | None:
 def lost_events(recording: Recording, summary: Summary) -> Lead | None:
     if not summary.lost_events:
         return None
-    reasons = "; ".join(dict.fromkeys(loss.reason for loss in summary.losses))
     return lead(
         "lost-events",
         math.inf,  # Every other figure rests on them.
         f"The capture lacks {plural(summary.lost_events, 'event')}, so its totals are too low.",
-        evidence=f"They were lost because: {reasons}.",
+        evidence=f"They were lost because: {summary.loss_reasons}.",
         next_step="Remove that cause and record again. Until then, read the totals as lower bounds.",
     )

@@ -14,7 +14,8 @@ from layerscope.backends.hashing import hash_later
 from layerscope.backends.litert.profiler import engine_version
 from layerscope.backends.litert.settings import ENGINE
 from layerscope.records.network import Network
-from layerscope.runtime.engine.watching import Patches, Watcher, unwatched
+from layerscope.runtime.engine.patches import Patches
+from layerscope.runtime.engine.watching import Watcher, unwatched
 from layerscope.runtime.network_recorder import NetworkRecorder
 
 _NOTE = "LiteRT's Python API has no operator times. For those: layerscope run MODEL.tflite"

@@ -1,12 +1,11 @@
 """Multiply-accumulates and bytes of LiteRT's operators."""
 
-import re
 from collections.abc import Sequence
 from math import prod
 
 from layerscope.backends.litert.graph import Operator
 from layerscope.records.network import Tensor
-from layerscope.records.work import Shape, convolution_macs, matmul_macs, recurrent_macs
+from layerscope.records.work import Shape, convolution_macs, matmul_macs, recurrent_macs, tensor_bytes
 
 _COUNTED = {
     "BATCH_MATMUL", "CONV_2D", "CONV_3D", "CONV_3D_TRANSPOSE", "Convolution2DTransposeBias",
@@ -64,10 +63,5 @@ def count_bytes(operator: Operator, tensors: Sequence[Tensor]) -> float | None:
     touched = list(operator.inputs)
     if operator.op in _TABLE_INPUT:
         touched[_TABLE_INPUT[operator.op]] = operator.outputs[0]  # It reads only the rows that it picks.
-    sizes = [_bytes(tensors[each]) for each in (*touched, *operator.outputs) if each >= 0]
+    sizes = [tensor_bytes(tensors[each]) for each in (*touched, *operator.outputs) if each >= 0]
     return None if None in sizes else sum(filter(None, sizes))
-
-
-def _bytes(tensor: Tensor) -> float | None:
-    bits = re.search(r"\d+", "8" if tensor.dtype == "bool" else tensor.dtype or "")
-    return None if bits is None or tensor.shape is None else prod(tensor.shape) * int(bits[0]) / 8

@@ -77,14 +77,8 @@ def count_bytes(node: GraphNode, inputs: Sequence[Tensor], outputs: Sequence[Ten
     if node.op in _TOUCHES_NOTHING:
         return 0
     read = [*outputs, *inputs[1:]] if node.op in _READS_ONLY_WHAT_IT_WRITES else inputs
-    return sum(_size(each) for each in (*read, *outputs) if each.shape is not None)
-
-
-def _size(tensor: Tensor) -> float:
-    bits = 8 if tensor.dtype == "bool" else re.search(r"\d+", tensor.dtype or "")
-    if not bits:
-        return math.nan
-    return math.prod(tensor.shape or ()) * (bits if isinstance(bits, int) else int(bits[0])) / 8
+    sizes = [work.tensor_bytes(each) for each in (*read, *outputs) if each.shape is not None]
+    return math.nan if None in sizes else sum(filter(None, sizes))
 
 
 def _is_known(node: GraphNode) -> bool:

@@ -99,3 +99,8 @@ def _tensor(onnx: Any, proto: Any) -> Tensor:
     if proto.data_type not in onnx.helper.get_all_tensor_dtypes():
         return Tensor()
     return Tensor(dtype=onnx.helper.tensor_dtype_to_np_dtype(proto.data_type).name, shape=tuple(proto.dims))
+
+
+def declared_size(size: int | str | None) -> int | str | None:
+    """Some exporters give every dynamic dimension one of these names, which must not tie them together."""
+    return None if size in ("?", "", -1, "-1", "None") else size

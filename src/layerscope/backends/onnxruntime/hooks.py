@@ -10,7 +10,8 @@ from typing import Any
 
 from layerscope.backends.onnxruntime.recipe import Recipe
 from layerscope.backends.onnxruntime.watched import WatchedSession
-from layerscope.runtime.engine.watching import Patches, Watcher, unwatched
+from layerscope.runtime.engine.patches import Patches
+from layerscope.runtime.engine.watching import Watcher, unwatched
 
 Method = Callable[..., Any]
 

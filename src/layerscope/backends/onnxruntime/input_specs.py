@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from layerscope.backends.onnxruntime.graph import Graph, GraphNode
+from layerscope.backends.onnxruntime.graph import Graph, GraphNode, declared_size
 from layerscope.errors import ModelError
 from layerscope.runtime.engine.inputs import InputSpec
 
@@ -56,8 +56,7 @@ def _shape(argument: Any, graph: Graph | None) -> tuple[int | str | None, ...] |
     # The engine shows an unknown rank as it does a scalar.
     if graph and argument.name in graph.unranked:
         return None
-    # Some exporters call every dynamic dimension "?", which must not tie them together.
-    return tuple(None if size in ("?", "", -1, "-1", "None") else size for size in argument.shape)
+    return tuple(map(declared_size, argument.shape))
 
 
 def _table_size(tensor: str, consumers: dict[str, list[GraphNode]], graph: Graph) -> int | None:

@@ -8,6 +8,7 @@ import numpy as np
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.profiling import WINDOW_EVENTS, ProfileFile
 from layerscope.formats.profiles.onnxruntime.events import EventReader, Profile
+from layerscope.records.lookup import span_at
 from layerscope.records.tables import NO_INFERENCE
 from layerscope.runtime.engine.watching import Watcher
 from layerscope.runtime.network_recorder import NetworkRecorder
@@ -50,7 +51,6 @@ def _numbers(profile: Profile, runs: list[Run]) -> list[int]:
     numbers = np.full(len(middles), NO_INFERENCE)
     for each in np.unique(thread):
         ours, theirs = np.flatnonzero(thread == each), np.flatnonzero(profile.inferences["track"] == each)
-        around = ours[np.searchsorted(start[ours], middles[theirs], "right") - 1]
-        inside = (start[around] <= middles[theirs]) & (middles[theirs] <= end[around])
-        numbers[theirs[inside]] = number[around[inside]]
+        around = span_at(middles[theirs], start[ours], (end - start)[ours])
+        numbers[theirs] = np.append(number[ours], NO_INFERENCE)[around]
     return list(numbers.tolist())

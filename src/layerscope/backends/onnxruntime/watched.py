@@ -23,7 +23,8 @@ from layerscope.backends.onnxruntime.sessions import CPU, default_threads, engin
 from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS
 from layerscope.records.network import Network, Tensor
 from layerscope.runtime.engine.model_files import file_sha256
-from layerscope.runtime.engine.watching import LayerWindow, Watcher, unwatched
+from layerscope.runtime.engine.watching import Watcher, unwatched
+from layerscope.runtime.engine.windows import LayerWindow
 
 _LARGEST_PROGRAMS_PROFILE = 200 << 20
 _STATEFUL = ("Random", "Multinomial", "Bernoulli")

@@ -45,7 +45,7 @@ class UserModel(ABC):
 
     nodes: list[str]
     labels: dict[str, str]
-    dimension_names: dict[str, tuple[str | None, ...]]
+    dimension_names: dict[str, tuple[int | str | None, ...]]
     """For each input."""
 
     @abstractmethod

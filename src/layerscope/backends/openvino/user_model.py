@@ -6,6 +6,7 @@ from layerscope.backends.litert.graph import Operator, read_graph
 from layerscope.backends.litert.labels import find_labels
 from layerscope.backends.litert.work import count_macs as litert_macs
 from layerscope.backends.litert.work import has_products as litert_has_products
+from layerscope.backends.onnxruntime.graph import declared_size
 from layerscope.backends.openvino.source_graph import Operation, UserModel
 from layerscope.backends.openvino.work import has_products
 from layerscope.extras import require
@@ -42,7 +43,7 @@ class _OnnxModel(UserModel):
             if each.op_type in ("Dropout", "Identity") and each.input[0] in self._made_by:
                 self._made_by[each.output[0]] = self._made_by[each.input[0]]
         self.dimension_names = {
-            each.name: tuple(_dimension_name(size.dim_param) for size in each.type.tensor_type.shape.dim)
+            each.name: tuple(declared_size(size.dim_param) for size in each.type.tensor_type.shape.dim)
             for each in graph.input
         }
 
@@ -94,11 +95,6 @@ class _LiteRtModel(UserModel):
         ):
             return {}
         return dict(zip(ours, theirs, strict=True))
-
-
-def _dimension_name(declared: str) -> str | None:
-    # Some exporters give every open dimension one such name, which must not tie them together.
-    return None if declared in ("", "?", "-1", "None") else declared
 
 
 def _counterpart(operation: Operation, candidates: list[Operator]) -> Operator | None:

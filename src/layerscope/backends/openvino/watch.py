@@ -10,7 +10,8 @@ from typing import Any
 
 from layerscope.backends.openvino.engine import PROFILING
 from layerscope.backends.openvino.watched_model import Origin, WatchedModel
-from layerscope.runtime.engine.watching import Patches, Watcher, unwatched
+from layerscope.runtime.engine.patches import Patches
+from layerscope.runtime.engine.watching import Watcher, unwatched
 
 Function = Callable[..., Any]
 

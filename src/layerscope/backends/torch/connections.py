@@ -7,7 +7,7 @@ import numpy as np
 from torch._C._profiler import _EventType
 from torch.utils._pytree import tree_leaves
 
-from layerscope.records.nesting import Column
+from layerscope.records.lookup import Column
 from layerscope.records.tables import Table
 
 

@@ -13,7 +13,14 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from layerscope.backends.torch.places import class_name, uncompiled
 from layerscope.records.network import Tensor
-from layerscope.runtime.engine.inputs import InputRequest, Inputs, InputSpec, generate_inputs, read_arrays
+from layerscope.runtime.engine.inputs import (
+    InputRequest,
+    Inputs,
+    InputSpec,
+    generate_inputs,
+    read_arrays,
+    without_made_up_names,
+)
 
 _NUMBERS: dict[str, np.dtype[Any]] = {
     "int": np.dtype("int64"),
@@ -100,9 +107,7 @@ class Feeder:
             yield self._offer(self.bind(request.given))
 
     def _named(self, given: Any) -> dict[str, Any]:
-        # np.savez names arrays so when they are passed without names.
-        if isinstance(given, Mapping) and list(given) == [f"arr_{index}" for index in range(len(given))]:
-            given = list(given.values())
+        given = without_made_up_names(given)
         return {} if given is None else _by_name(as_arguments(given), self._parameters)
 
     def _generated(self, request: InputRequest) -> Iterator[Inputs]:

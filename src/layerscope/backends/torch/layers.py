@@ -10,13 +10,9 @@ from layerscope.backends.torch.internals import using_internals
 from layerscope.backends.torch.locating import Locator
 from layerscope.backends.torch.places import ModuleMap, Place
 from layerscope.backends.torch.session import MARKER, Session
-from layerscope.formats.profiles.torch_trace.operators import (
-    Operators,
-    by_first_appearance,
-    run_at,
-)
+from layerscope.formats.profiles.torch_trace.operators import Operators, by_first_appearance
 from layerscope.formats.profiles.torch_trace.work import Call, needs_values
-from layerscope.records.nesting import Column
+from layerscope.records.lookup import Column, span_at
 from layerscope.records.network import Layer
 from layerscope.records.tables import EXECUTIONS, Table
 
@@ -70,9 +66,9 @@ class LayerBook:
         if len(runs) != len(numbers):
             return np.zeros(0, EXECUTIONS)
         # The compiler calls operators too, on fake tensors. They are not the model's work.
-        compiled = run_at(compiling["start"], runs["start"], runs["duration"])
+        compiled = span_at(compiling["start"], runs["start"], runs["duration"])
         markers, self.surveyed = markers[markers["key"] >= 0], self.surveyed or not len(compiled)
-        run = run_at(rows["start"], runs["start"], runs["duration"])
+        run = span_at(rows["start"], runs["start"], runs["duration"])
         kept = (run >= 0) & ~np.isin(run, compiled)
         rows, run = rows[kept], run[kept]
         if not len(rows):

@@ -13,7 +13,7 @@ from layerscope.backends.torch.session import Session
 from layerscope.formats.json_array import JsonArray
 from layerscope.formats.profiles.torch_trace.operators import Operators, enclosing, nearest
 from layerscope.formats.source import Source
-from layerscope.records.nesting import Column
+from layerscope.records.lookup import Column, group_rows
 
 NOWHERE = -1
 
@@ -96,8 +96,8 @@ def _names(operators: Operators, events: Column) -> list[str]:
 
 def _grouped(events: Column, key: Column, operators: Operators) -> Iterator[Column]:
     """The events of each key, in time order."""
-    events = events[np.lexsort((operators.start[events], key[events]))]
-    return filter(len, np.split(events, np.flatnonzero(np.diff(key[events])) + 1))
+    events = events[np.argsort(operators.start[events], kind="stable")]
+    return (events[rows] for rows in group_rows(key[events]))
 
 
 def _script_stacks(session: Session) -> dict[int | None, str]:

@@ -14,7 +14,7 @@ from layerscope.errors import LayerscopeError
 from layerscope.formats.output import unused_path
 from layerscope.measure.record.program import program_name, record_program
 from layerscope.measure.record.signals import die_by
-from layerscope.runtime.engine.watching import LayerWindow
+from layerscope.runtime.engine.windows import LayerWindow
 from layerscope.runtime.wire.connect import Connect
 
 _SECONDS = click.FloatRange(min=0, min_open=True)

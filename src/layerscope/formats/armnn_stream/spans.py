@@ -9,6 +9,7 @@ from layerscope.formats.armnn_stream.structure import Names, Structure, forget_o
 from layerscope.protocol.columns import Rows, row_type
 from layerscope.protocol.messages import Event, RelationshipKind
 from layerscope.protocol.vocabulary import Word
+from layerscope.records.lookup import find_in_ordered
 from layerscope.records.tables import EXECUTIONS, INFERENCES, NO_INFERENCE, Table, make_table
 
 LATEST_TIME = 1 << 62
@@ -52,8 +53,8 @@ class Spans:
         opening = inferences | typing & self._is(links["tail"], Word.EXECUTION)
         self._open(links["head"][opening], inferences[opening])
         spans = self._waiting
-        head, head_known = _find(spans["guid"], links["head"])
-        tail, tail_known = _find(spans["guid"], links["tail"])
+        head, head_known = find_in_ordered(spans["guid"], links["head"])
+        tail, tail_known = find_in_ordered(spans["guid"], links["tail"])
 
         executes = retains & self._is(links["attribute"], Word.EXECUTION_OF)
         self.broken += int(np.count_nonzero(executes & ~tail_known))
@@ -84,7 +85,7 @@ class Spans:
         # Self times come from nesting, so an inference's executions have to leave together.
         running = spans["guid"][spans["is_inference"] & ~runs & ~overdue]
         ready = np.flatnonzero(
-            whole & ~spans["is_inference"] & (overdue | ~_find(running, spans["parent"])[1])
+            whole & ~spans["is_inference"] & (overdue | ~find_in_ordered(running, spans["parent"])[1])
         )
         places = self._locate(spans.take(ready), overdue[ready])
         located = places[:, 0] >= 0
@@ -111,7 +112,7 @@ class Spans:
     def _stamp(self, links: Rows, owners: Rows, events: Rows) -> None:
         events = np.concatenate([self._events, events.compress(events["timestamp"] < LATEST_TIME)])
         events = events.take(np.argsort(events["guid"], kind="stable"))
-        event, found = _find(events["guid"], links["tail"])
+        event, found = find_in_ordered(events["guid"], links["tail"])
         for word, column in ((Word.END, "end"), (Word.START, "start")):
             chosen = found & (owners >= 0) & self._is(links["attribute"], word)
             self._waiting[column][owners[chosen]] = events["timestamp"][event[chosen]]
@@ -150,15 +151,6 @@ class Spans:
         ids = [self.tracks.setdefault(thread, len(self.tracks)) for thread in threads.tolist()]
         track = np.array(ids, np.uint32)[which]
         return {"start": spans["start"], "duration": spans["end"] - spans["start"], "track": track}
-
-
-def _find(ordered: Rows, wanted: Rows) -> tuple[Rows, Rows]:
-    """Where each of `wanted` is in `ordered`, and whether it is there at all."""
-    if not len(ordered):
-        return np.zeros(len(wanted), np.intp), np.zeros(len(wanted), bool)
-    ordered = np.ascontiguousarray(ordered)
-    at = np.minimum(np.searchsorted(ordered, wanted), len(ordered) - 1)
-    return at, ordered[at] == wanted
 
 
 def _followed(spans: Rows) -> Rows:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from layerscope.formats.armnn_stream.text import INCOMPLETE, INPUT, LAID_OUT, OUTPUT
+from layerscope.formats.armnn_stream.text import INCOMPLETE, INPUT, OUTPUT
 from layerscope.protocol.columns import Rows
 from layerscope.protocol.messages import EventClass, Label, RelationshipKind
 from layerscope.protocol.vocabulary import Word
+from layerscope.records.events import LAID_OUT_ENDING
 from layerscope.records.network import Layer, Network
 
 _REMEMBERED = 1 << 16
@@ -202,11 +203,11 @@ class Structure:
         for guid, position in positions.items():
             layer, op = self._layers[guid], None
             backend = network.backends.get(guid, layer.backend) or ""
-            laid_out |= backend.endswith(LAID_OUT)
+            laid_out |= backend.endswith(LAID_OUT_ENDING)
             if layer.on_boundary and layer.name is not None:
                 op = INPUT if position not in consumers else None if position in producers else OUTPUT
             name = f"<undescribed {guid}>" if layer.name is None else layer.name
-            layers.append(Layer(name=name, op=op, backend=backend.removesuffix(LAID_OUT) or None))
+            layers.append(Layer(name=name, op=op, backend=backend.removesuffix(LAID_OUT_ENDING) or None))
         return Network(
             id=network.id,
             name=f"{template.name} #{network.id + 1}" if network.id else template.name,

@@ -7,9 +7,6 @@ from layerscope.records.spelling import printable
 LONGEST_LABEL = 4000
 """A label has to fit one of Arm NN's packets."""
 
-LAID_OUT = " (laid out)"
-"""Ends the backend's name where the source gave durations only, so that start times are made up."""
-
 PROFILED = "profiled"
 """The name of an inference that a layer profiler slowed, and whose layers are not on the timeline."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerscope.formats.armnn_stream.text import INCOMPLETE, INPUT, LAID_OUT, OUTPUT, PROFILED, wire_text
+from layerscope.formats.armnn_stream.text import INCOMPLETE, INPUT, OUTPUT, PROFILED, wire_text
 from layerscope.protocol import Encoder, static_guid, vocabulary
 from layerscope.protocol.columns import Rows, Runs, encode_runs, pack_runs
 from layerscope.protocol.messages import Entity, Label, Message
@@ -17,8 +17,9 @@ from layerscope.protocol.stream import HEADER_BYTES, framed
 from layerscope.protocol.timeline import encode_message
 from layerscope.protocol.vocabulary import Word, happened, kept, tagged, typed
 from layerscope.records.definitions import Track
+from layerscope.records.events import backend_label
 from layerscope.records.network import Network
-from layerscope.records.tables import Table
+from layerscope.records.tables import Table, owning_inferences
 
 _LONGEST_BACKEND = 200
 _BATCH_SPANS = 1 << 13
@@ -214,17 +215,6 @@ class TimelineWriter:
         return start, start + spans["duration"], threads[which]
 
 
-def owning_inferences(inferences: Table, executions: Table) -> Rows:
-    """For each execution, the row of its inference, or -1."""
-    numbers, number = np.unique(np.append(inferences["number"], executions["inference"]), return_inverse=True)
-    keys = np.append(inferences["network"], executions["network"]).astype(np.int64) * len(numbers) + number
-    distinct, key = np.unique(keys, return_inverse=True)
-    rows = np.full(len(distinct), -1)
-    rows[key[: len(inferences)]] = np.arange(len(inferences))
-    owners: Rows = rows[key[len(inferences) :]]
-    return owners
-
-
 def pack_messages(messages: Iterable[Message]) -> bytes:
     """Timeline packets no larger than Arm NN's."""
     bodies = [bytearray()]
@@ -242,5 +232,4 @@ def incomplete(reason: str) -> bytes:
 
 
 def _backend(network: Network, position: int) -> str:
-    name = wire_text(network.layers[position].backend or network.engine or "Unknown", _LONGEST_BACKEND)
-    return name + LAID_OUT if network.laid_out else name
+    return wire_text(backend_label(network, network.layers[position]), _LONGEST_BACKEND)

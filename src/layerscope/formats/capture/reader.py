@@ -4,11 +4,11 @@ import zstandard
 
 from layerscope.errors import FormatError
 from layerscope.formats.capture import blocks
+from layerscope.formats.source import MAX_UNPACKED_BYTES
 from layerscope.records.definitions import Note
 from layerscope.records.recording import Recording, RecordingBuilder
 
 FORMAT_NAME = "layerscope"
-MAX_UNPACKED_BYTES = 16 << 30
 UNFINISHED = Note(
     text="The recording has no end: the program was killed, is still running, or could not write.",
     incomplete=True,

@@ -9,12 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from layerscope.records.events import INFERENCE, Event, layer_label
+from layerscope.records.events import INFERENCE, LOADING, Event, layer_label
 from layerscope.records.network import Layer, Tensor
 
-_WALL_CLOCK = ("Wall clock time", "Wall clock time (Start)", "Wall clock time (Stop)")
-_OPENING = {"Optimizer": "optimize_measurements", "LoadedNetwork": "loaded_network_measurements"}
-_INFERENCES = "inference_measurements"
+WALL_CLOCK = ("Wall clock time", "Wall clock time (Start)", "Wall clock time (Stop)")
+INFERENCES_KEY, LOADING_KEY = "inference_measurements", "loaded_network_measurements"
+
+_OPENING = {"Optimizer": "optimize_measurements", LOADING: LOADING_KEY}
 
 # Arm NN's spellings, where they are not the usual one with a capital.
 _DATA_TYPES = {"int32": "Signed32", "int64": "Signed64", "bool": "Boolean", "bfloat16": "BFloat16"}
@@ -31,7 +32,7 @@ class _Node:
 
     def measure(self, event: Event) -> None:
         self.guid = event.guid
-        wall_clock = zip(_WALL_CLOCK, event.wall_clock, itertools.repeat("us"))
+        wall_clock = zip(WALL_CLOCK, event.wall_clock, itertools.repeat("us"))
         for name, value, unit in (*event.measurements, *wall_clock):
             if math.isfinite(value):
                 self.measurements.setdefault((name, unit), array("d")).append(value)
@@ -57,7 +58,7 @@ def write_json(
 
 def _merge(events: Iterable[Event]) -> list[_Node]:
     """Arm NN's own top-level objects, wherever their events lie; then the events that it would leave out."""
-    known = {label: _Node(name) for label, name in (_OPENING | {INFERENCE: _INFERENCES}).items()}
+    known = {label: _Node(name) for label, name in (_OPENING | {INFERENCE: INFERENCES_KEY}).items()}
     others: dict[str, _Node] = {}
     for outermost in events:
         label = outermost.label

@@ -6,5 +6,5 @@ from layerscope.formats.profiles import ProfileFormat
 FORMAT = ProfileFormat(
     title="layerscope captures (.lsc)",
     recognises=lambda source: is_capture(source.head),
-    read=lambda source: read_capture(source.read(), str(source.path)),
+    read=lambda source: read_capture(source.read(), source.name),
 )

@@ -17,7 +17,7 @@ from layerscope.measure.record.process import ProcessProfile, current_profile
 from layerscope.records.definitions import Note
 from layerscope.records.recording import Recording
 from layerscope.records.tables import TABLES
-from layerscope.runtime.engine.watching import LayerWindow
+from layerscope.runtime.engine.windows import LayerWindow
 from layerscope.runtime.registry import BackendRegistry
 from layerscope.runtime.wire.connect import Connect
 

@@ -194,7 +194,8 @@ class ProcessProfile:
                         watcher.at_close(backend.watch(module, watcher))
 
     def _watch(self) -> "Watcher":
-        from layerscope.runtime.engine.watching import LayerWindow, Watcher
+        from layerscope.runtime.engine.watching import Watcher
+        from layerscope.runtime.engine.windows import LayerWindow
 
         with self._lock:
             if not self._watcher:

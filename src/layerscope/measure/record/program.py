@@ -13,7 +13,7 @@ from layerscope.formats.output import refuse_to_overwrite
 from layerscope.measure.record.block import make_settings
 from layerscope.measure.record.board import Board
 from layerscope.measure.record.signals import passing_on_signals
-from layerscope.runtime.engine.watching import LayerWindow
+from layerscope.runtime.engine.windows import LayerWindow
 from layerscope.runtime.machine import describe_machine
 from layerscope.runtime.registry import BackendRegistry
 from layerscope.runtime.service.sinks import CaptureFile

@@ -4,7 +4,7 @@ import numpy as np
 
 from layerscope.analysis.grouping import TOP_LEVEL, dividing_depth, group_layers
 from layerscope.analysis.summary import NetworkSummary
-from layerscope.records.nesting import Column
+from layerscope.records.lookup import Column
 from layerscope.records.tables import NO_INFERENCE, Table
 
 _FEWEST_CALLS_A_BAND = 3

@@ -7,7 +7,7 @@ import numpy as np
 
 from layerscope.analysis.runs import Runs
 from layerscope.analysis.summary import Summary
-from layerscope.records.nesting import Column
+from layerscope.records.lookup import Column
 from layerscope.records.recording import Recording
 from layerscope.records.tables import Table
 from layerscope.reports.html.page import Json

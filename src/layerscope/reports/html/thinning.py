@@ -4,7 +4,7 @@ import numpy as np
 
 from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.runs import Runs
-from layerscope.records.nesting import Column
+from layerscope.records.lookup import Column
 from layerscope.records.tables import Table
 
 

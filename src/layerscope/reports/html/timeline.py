@@ -9,7 +9,8 @@ import numpy as np
 from layerscope.analysis.runs import Runs
 from layerscope.analysis.summary import Summary
 from layerscope.records.definitions import CounterKind, Series, Track
-from layerscope.records.nesting import Column, parents
+from layerscope.records.lookup import Column
+from layerscope.records.nesting import parents
 from layerscope.records.recording import Recording
 from layerscope.records.spelling import quantity
 from layerscope.records.tables import Table

@@ -91,16 +91,21 @@ def _is_dynamic(spec: InputSpec) -> bool:
 def _given_arrays(specs: Sequence[InputSpec], given: Any) -> dict[str, NDArray[Any]]:
     if isinstance(given, str | os.PathLike):
         given = read_arrays(given)
+    given = without_made_up_names(given)
     if given is None or isinstance(given, Mapping):
-        arrays = {name: np.asarray(value) for name, value in (given or {}).items()}
-        if list(arrays) != [f"arr_{index}" for index in range(len(specs))]:
-            return arrays
-        given = list(arrays.values())  # np.savez names arrays so when they are passed without names.
+        return {name: np.asarray(value) for name, value in (given or {}).items()}
     in_order = list(given) if isinstance(given, list | tuple) else [given]
     if len(in_order) != len(specs):
         names = ", ".join(spec.name for spec in specs)
         raise UsageError(f"{len(in_order)} unnamed inputs were given. Name them: the model takes {names}.")
     return {spec.name: np.asarray(value) for spec, value in zip(specs, in_order, strict=True)}
+
+
+def without_made_up_names(given: Any) -> Any:
+    """np.savez numbers the arrays that it is given without names. Those are a list."""
+    if isinstance(given, Mapping) and given and list(given) == [f"arr_{at}" for at in range(len(given))]:
+        return list(given.values())
+    return given
 
 
 def read_arrays(path: str | os.PathLike[str]) -> Any:

@@ -4,14 +4,13 @@ import hashlib
 from pathlib import Path
 
 from layerscope.errors import ModelError
-
-_LFS_POINTER = b"version https://git-lfs"
+from layerscope.formats.unknown import IS_LFS_POINTER, LFS_POINTER
 
 
 def check_model_file(path: Path) -> None:
     try:
         with path.open("rb") as stream:
-            head = stream.read(len(_LFS_POINTER))
+            head = stream.read(len(LFS_POINTER))
     except FileNotFoundError:
         raise ModelError(f"There is no file {path}. Check the path.") from None
     except IsADirectoryError:
@@ -20,8 +19,8 @@ def check_model_file(path: Path) -> None:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
     if not head:
         raise ModelError(f"{path} is empty. Download or export the model again.")
-    if head == _LFS_POINTER:
-        raise ModelError(f"{path} is a Git LFS pointer, not the model itself. Fetch it with: git lfs pull")
+    if head == LFS_POINTER:
+        raise ModelError(f"{path} {IS_LFS_POINTER}")
 
 
 def file_sha256(path: Path) -> str:

@@ -9,12 +9,9 @@ from contextlib import suppress
 from types import TracebackType
 
 from layerscope.records.network import Network
-from layerscope.runtime.engine.patches import Patches
 from layerscope.runtime.engine.windows import Action, LayerWindow, Window
 from layerscope.runtime.network_recorder import NetworkRecorder
 from layerscope.runtime.threads import start_thread
-
-__all__ = ["LayerWindow", "Patches", "Watcher", "Window", "unwatched"]
 
 _TICK_SECONDS = 0.1
 _LONGEST_SHUTDOWN_SECONDS = 30.0

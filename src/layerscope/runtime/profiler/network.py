@@ -5,16 +5,9 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from time import monotonic_ns
 
-from layerscope.records.events import (
-    INFERENCE,
-    Event,
-    Measurement,
-    execute_event,
-    layer_events,
-    split_by_inference,
-)
+from layerscope.records.events import INFERENCE, Event, Measurement, execute_event, layer_events
 from layerscope.records.network import Averages, Layer, Network
-from layerscope.records.tables import Table
+from layerscope.records.tables import Table, split_by_inference
 from layerscope.runtime.engine.executable import TimedRun
 from layerscope.runtime.profiler.profiler import Profiler
 

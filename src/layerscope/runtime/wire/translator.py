@@ -12,20 +12,14 @@ from msgspec.structs import replace
 
 from layerscope.formats.armnn_stream.counter_writer import CounterWriter, scale_for
 from layerscope.formats.armnn_stream.text import wire_text
-from layerscope.formats.armnn_stream.timeline_writer import (
-    Moment,
-    TimelineWriter,
-    incomplete,
-    owning_inferences,
-    pack_messages,
-)
+from layerscope.formats.armnn_stream.timeline_writer import Moment, TimelineWriter, incomplete, pack_messages
 from layerscope.protocol import ProtocolError, messages
 from layerscope.protocol.columns import Rows
 from layerscope.recorder.counters import gauge_level
 from layerscope.records.definitions import CounterKind, Loss
 from layerscope.records.directory import Counter, CounterDirectory
 from layerscope.records.network import Averages, Network
-from layerscope.records.tables import EXECUTIONS, INFERENCES, NO_INFERENCE, Table
+from layerscope.records.tables import EXECUTIONS, INFERENCES, NO_INFERENCE, Table, owning_inferences
 from layerscope.runtime.clocks import offset_to_monotonic
 from layerscope.runtime.service.messages import (
     Message,

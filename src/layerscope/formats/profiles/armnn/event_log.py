@@ -13,14 +13,14 @@ import numpy as np
 
 from layerscope.formats.profiles.armnn.profile import NOT_LAYERS, WORKLOAD_ENDING, Profile, Workload, describe
 from layerscope.formats.saved_text import prefix_remover
-from layerscope.records.events import EXECUTE, INFERENCE, NO_BACKEND
+from layerscope.records.events import EXECUTE, INFERENCE, LAID_OUT_ENDING, LOADING, NO_BACKEND
 
 HEADING = re.compile(r"Event\sSequence\s.\sName\s*\|(\s*Duration \(us\))?")
 
 # A wide number touches its neighbour, but each has six decimals.
 _FIGURES = re.compile(r"\s(\d{1,16}\.\d{6})\s*+(\d{1,16}\.\d{6})\s*+(\d{1,16}\.\d{6})\s*+(\S.*)")
 _STATISTICS = re.compile(r"Event\sStats\s.\sName")
-_LAID_OUT = "_(laid_out)"
+_LAID_OUT = LAID_OUT_ENDING.replace(" ", "_")
 
 
 class _Event(NamedTuple):
@@ -113,7 +113,7 @@ def _profile(runs: list[_Run], report: _Report, per_ns: int) -> Profile:
         duration,
         start,
         workloads,
-        load_ns=next((ns(each.duration) for each in report.events if each.name == "LoadedNetwork"), None),
+        load_ns=next((ns(each.duration) for each in report.events if each.name == LOADING), None),
         notes=("The file's headings say ms, but Arm NN wrote µs.",) * (per_ns > 1 and not report.ours),
         counted=runs[0].whole.name == INFERENCE,
         laid_out=any(device.endswith(_LAID_OUT) for _, device, _ in calls),

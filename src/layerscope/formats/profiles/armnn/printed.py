@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from layerscope.formats.events.json import INFERENCES_KEY, LOADING_KEY, WALL_CLOCK
 from layerscope.formats.profiles.armnn.details import details_by_guid, macs_of, with_details
 from layerscope.formats.profiles.armnn.objects import Node, parse
 from layerscope.formats.profiles.armnn.profile import (
@@ -26,7 +27,7 @@ OPENING = re.compile(r'"ArmNN"\s*:\s*\{')
 _NUMBERED = re.compile(r"(.*)_#(\d{1,9})", re.DOTALL)
 _KERNEL = re.compile(r"\w{0,20}KernelTimer/(\d{0,9})")
 _UNITS = {"ns": 1.0, "us": 1e3, "ms": 1e6}
-_WALL, _START, _STOP = "Wall clock time", "Wall clock time (Start)", "Wall clock time (Stop)"
+_WALL, _START, _STOP = WALL_CLOCK
 
 
 def printed_profiles(text: str, name: str) -> tuple[list[Profile], bool]:
@@ -56,9 +57,9 @@ def _profiles(root: Node) -> Iterator[Profile]:
     load_ns = None
     for section in _events(root):
         name, times = _name(section), _measurements(section)
-        if _WALL in times and name == "loaded_network_measurements":
+        if _WALL in times and name == LOADING_KEY:
             load_ns = int(times[_WALL][0])
-        elif _WALL in times and name in ("inference_measurements", EXECUTE):
+        elif _WALL in times and name in (INFERENCES_KEY, EXECUTE):
             inside = (each for each in _events(section) if _name(each) in (EXECUTE, "layer_measurements"))
             execute = next(inside, section)
             yield Profile(

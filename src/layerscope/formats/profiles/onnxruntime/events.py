@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.formats.profiles.onnxruntime.runs import latest_around, run_of
-from layerscope.records.nesting import NO_PARENT, Column, parents
+from layerscope.records.lookup import Column
+from layerscope.records.nesting import NO_PARENT, parents
 from layerscope.records.network import Layer, Tensor
 from layerscope.records.tables import EXECUTIONS, INFERENCES, Table, make_table
 

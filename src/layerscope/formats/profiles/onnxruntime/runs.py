@@ -7,7 +7,7 @@ import bisect
 
 import numpy as np
 
-from layerscope.records.nesting import Column, group_rows
+from layerscope.records.lookup import Column, group_rows, span_at
 from layerscope.records.tables import NO_INFERENCE
 
 
@@ -35,11 +35,7 @@ def run_of(nodes: Column, runs: Column, layer: Column, parent: Column) -> Column
 
 
 def latest_around(nodes: Column, runs: Column, among: Column) -> Column:
-    if not len(among):
-        return np.full(len(nodes), NO_INFERENCE)
-    run = among[np.searchsorted(runs[among, 0], nodes[:, 0], "right") - 1]
-    inside = (runs[run, 0] <= nodes[:, 0]) & (nodes[:, 0] <= runs[run, 0] + runs[run, 1])
-    return np.where(inside, run, NO_INFERENCE)
+    return np.append(among, NO_INFERENCE)[span_at(nodes[:, 0], runs[among, 0], runs[among, 1])]
 
 
 def _one_each(calls: Column, runs: Column, served: set[int]) -> Column:

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Raw, Struct, field
 
 from layerscope.formats.profiles.torch_trace.work import Call, needs_values
-from layerscope.records.nesting import Column
+from layerscope.records.lookup import Column
 
 NO_ID = -1
 

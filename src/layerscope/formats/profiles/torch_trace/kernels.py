@@ -4,7 +4,7 @@ import numpy as np
 
 from layerscope.formats.profiles.torch_trace.events import NO_ID
 from layerscope.formats.profiles.torch_trace.operators import enclosing
-from layerscope.records.nesting import Column
+from layerscope.records.lookup import NOT_FOUND, Column, find
 
 
 def launchers(kernels: Column, launches: Column, operators: Column) -> tuple[Column, Column]:
@@ -28,8 +28,4 @@ def launchers(kernels: Column, launches: Column, operators: Column) -> tuple[Col
 
 
 def _positions(wanted: Column, among: Column) -> Column:
-    if not len(among):
-        return np.full(len(wanted), -1)
-    order = np.argsort(among, kind="stable")
-    found = order[np.minimum(np.searchsorted(among, wanted, sorter=order), len(among) - 1)]
-    return np.where((among[found] == wanted) & (wanted != NO_ID), found, -1)
+    return np.where(wanted == NO_ID, NOT_FOUND, find(among, wanted))

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from layerscope.formats.profiles.torch_trace.work import Call, Work, work_of
-from layerscope.records.nesting import NO_PARENT, Column
+from layerscope.records.lookup import Column
+from layerscope.records.nesting import NO_PARENT
 from layerscope.records.tables import EXECUTIONS, Table, make_table
 
 
@@ -89,14 +90,6 @@ def nearest(parent: Column, wanted: Column) -> Column:
         found[unsettled] = found[found[unsettled]]
         unsettled = unsettled[found[unsettled] >= 0]
     return found
-
-
-def run_at(time: Column, start: Column, duration: Column) -> Column:
-    """For each time, the position of the run that it falls in, or -1. The runs are in time order."""
-    if not len(start):
-        return np.full(len(time), -1)
-    latest = np.searchsorted(start, time, "right") - 1
-    return np.where(time <= (start + duration)[latest], latest, -1)
 
 
 def by_first_appearance(keys: Column, start: Column) -> tuple[Column, Column]:

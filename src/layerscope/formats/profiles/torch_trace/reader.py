@@ -10,10 +10,10 @@ from layerscope.errors import FormatError
 from layerscope.formats.json_array import JsonArray
 from layerscope.formats.profiles.torch_trace.events import Event, Trace
 from layerscope.formats.profiles.torch_trace.kernels import launchers
-from layerscope.formats.profiles.torch_trace.operators import Operators, by_first_appearance, run_at
+from layerscope.formats.profiles.torch_trace.operators import Operators, by_first_appearance
 from layerscope.formats.source import Source
 from layerscope.records.definitions import CounterKind, Label, Loss, Machine, Series, Track
-from layerscope.records.nesting import Column
+from layerscope.records.lookup import Column, span_at
 from layerscope.records.network import Layer, Network
 from layerscope.records.recording import Item, Recording, build_recording
 from layerscope.records.spelling import plural
@@ -120,7 +120,7 @@ class _Steps:
         for process in np.unique(processes):
             steps = np.flatnonzero(processes == process)
             mine = (own == process) | ~np.isin(own, processes)
-            found = run_at(events["start"][mine], self.rows["start"][steps], self.rows["duration"][steps])
+            found = span_at(events["start"][mine], self.rows["start"][steps], self.rows["duration"][steps])
             result[mine] = np.where(found >= 0, steps[found], result[mine])
         return result
 
