@@ -79,7 +79,7 @@ def compare(engine, name, model, inputs, run):
         network["latency"]["median_us"] / loop_us,
         at_least=0.95,
         at_most=1.05,
-        detail=f"loop {loop_us / 1000:.2f} ms, profiler overhead {network['overhead']:.2f}x",
+        detail=f"loop {loop_us / 1000:.2f} ms, profiler overhead {network['overhead_ratio']:.2f}x",
     )
 
 

@@ -12,6 +12,7 @@ import onnxruntime
 
 import layerscope as ls
 from layerscope.runtime.engine.inputs import InputRequest
+from layerscope.runtime.runtime import Runtime
 
 from support.models import ONNX_MODELS, onnx_model
 from support.onnx_graphs import heavy_and_tiny
@@ -22,7 +23,7 @@ SPIN_SECONDS = 0.12
 
 def plain_runner(path, threads):
     """What a user would write, on the inputs that `run` generates."""
-    with ls.Runtime() as runtime:
+    with Runtime() as runtime:
         feed = runtime.load(path).run_first(InputRequest())
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads or 0, 3

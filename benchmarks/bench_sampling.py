@@ -14,6 +14,7 @@ import onnxruntime
 
 import layerscope as ls
 from layerscope.backends.system import SystemBackend
+from layerscope.runtime.runtime import Runtime
 
 from support.backends import registry_of
 from support.models import onnx_model
@@ -25,7 +26,7 @@ RUNS_IN_A_BLOCK = 2
 def sampling(period_ms):
     with tempfile.TemporaryDirectory() as folder:
         capture, began = Path(folder, "sampled.lsc"), perf_counter()
-        with ls.Runtime(capture, registry=registry_of(SystemBackend()), period_ms=period_ms) as runtime:
+        with Runtime(capture, registry=registry_of(SystemBackend()), period_ms=period_ms) as runtime:
             runtime.service.flush()  # The counters are described once, which is no part of a sample.
             yield
         expected = (perf_counter() - began) * 1000 / period_ms

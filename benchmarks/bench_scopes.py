@@ -17,6 +17,7 @@ import prometheus_client
 import layerscope as ls
 from layerscope.recorder import implementation
 from layerscope.records.network import Network
+from layerscope.runtime.runtime import Runtime
 
 MANY = 5_000_000
 SCOPE = 'with ls.scope("name"): pass'
@@ -105,7 +106,7 @@ def counters(path):
 
 
 def inference_rows(path):
-    with ls.Runtime(path) as runtime:
+    with Runtime(path) as runtime:
         record = runtime.service.add_network(Network(name="model")).record_inference
         (cost,) = nanoseconds("record(1, 2, False)", record=record)
     harness.result("recording an inference", cost / 1000, at_most=1, unit="µs")

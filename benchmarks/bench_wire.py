@@ -11,10 +11,10 @@ from pathlib import Path
 
 import harness
 
-import layerscope as ls
 from layerscope.formats.armnn_stream.reader import StreamReader
 from layerscope.formats.profiles import read_profile
 from layerscope.records.tables import EXECUTIONS
+from layerscope.runtime.runtime import Runtime
 from layerscope.runtime.wire.connect import Connect
 
 from support.command import cli_process
@@ -49,7 +49,7 @@ def armnn_cost_ns(folder):
 def streaming(path):
     name = unique_socket()
     with listening("--socket", name, "-o", path) as host:
-        with ls.Runtime(connect=Connect(name, wait=10)) as runtime:
+        with Runtime(connect=Connect(name, wait=10)) as runtime:
             yield runtime.service.add_network(chain(LAYERS))
         host.send_signal(signal.SIGINT)
         host.communicate()

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from layerscope.api.diff import diff
     from layerscope.api.profile import profile
     from layerscope.api.run import run
+    from layerscope.api.runtime import Runtime
     from layerscope.errors import LayerscopeError
     from layerscope.recorder import counter, gauge, scope
     from layerscope.records.directory import CounterDirectory
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from layerscope.runtime.profiler.instruments import Instrument
     from layerscope.runtime.profiler.profiler import Profiler
     from layerscope.runtime.registry import BackendRegistry
-    from layerscope.runtime.runtime import Runtime
     from layerscope.runtime.service.backend_profiling import BackendProfiling
     from layerscope.runtime.wire.connect import Connect
 
@@ -33,7 +33,7 @@ _HOMES = {
     "LayerCall": "runtime.backend_model",
     "LayerscopeError": "errors",
     "Profiler": "runtime.profiler.profiler",
-    "Runtime": "runtime.runtime",
+    "Runtime": "api.runtime",
     "Summary": "api.capture",
     "counter": "recorder",
     "diff": "api.diff",

@@ -48,11 +48,12 @@ def test_columns_round_trip(rows):
 
 def test_a_cut_at_any_byte_gives_the_whole_blocks_before_it(written):
     data, ends = written
+    assert read_capture(data, "a").complete
     for length in range(1, len(data)):
         Path("cut.lsc").write_bytes(data[:length])
-        recording = ls.load("cut.lsc")._recording
-        assert not recording.complete
-        assert len(recording.scopes) == ROWS * sum(end <= length for end in ends[1:])
+        summary = ls.load("cut.lsc").summary()
+        assert not summary.complete
+        assert sum(scope.calls for scope in summary.scopes) == ROWS * sum(end <= length for end in ends[1:])
 
 
 def test_a_flipped_bit_costs_only_its_own_block(written):

@@ -25,7 +25,7 @@ def test_figures_and_the_books():
     assert (network.inferences, network.profiled_inferences, network.basis) == (5, 2, "measured")
     assert (network.profiled_us, network.unattributed_us, network.overlap_us) == (8, 2, 0)
     assert (network.latency.median_us, network.latency.min_us, network.latency.count) == (5, 4, 3)
-    assert (network.overhead, network.macs, network.layers[0].corrected_us) == (8 / 5, None, None)
+    assert (network.overhead_ratio, network.macs, network.layers[0].corrected_us) == (8 / 5, None, None)
 
 
 def test_layers_on_two_threads_overlap_but_concurrent_runs_do_not():

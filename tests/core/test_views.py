@@ -18,6 +18,7 @@ from layerscope.records.spelling import duration, quantity
 
 from support.command import cli, cli_process, command_line, refusal
 from support.recordings import timed_runs
+from support.staged import capture_of, layer, staged_items
 
 HOSTILE = [
     "=cmd|' /C calc'!A0",
@@ -38,7 +39,7 @@ def saved(names, **options):
 def test_the_table():
     assert cli("report", saved("abc"), "--top", 2).stdout.split("\n\nFindings")[0].splitlines() == [
         "net",
-        "Latency   5.00 µs median (min 5.00 µs, p95 5.00 µs, p99 5.00 µs), 1 run",
+        "Latency   5.00 µs median (min 5.00 µs), 1 run",
         "Profiled  9.00 µs mean, 1 run, profiler overhead +80%",
         "Start-up  first run 9.00 µs",
         "",
@@ -108,6 +109,56 @@ def test_an_ascii_terminal_still_gets_the_report():
 def test_a_report_never_replaces_its_input():
     assert "is an input" in refusal("report", saved("ab"), "-o", "./a.lsc")
     assert ls.load("a.lsc").summary().complete
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (("report", "a.lsc", "-o", "old.onnx"), "is a model"),
+        (("report", "a.lsc", "-o", "old.onnx", "--format", "csv"), "is a model"),
+        (("export", "a.lsc", "-o", "old.onnx", "--format", "armnn"), "is a model"),
+        (("run", "new.onnx", "-o", "old.onnx"), "is a model"),
+        (("report", "a.lsc", "-o", "old.lsc"), "names no format"),
+        (("diff", "a.lsc", "a.lsc", "-o", "old.pdf"), "names no format"),
+        (("run", "new.onnx", "-o", "old.html"), "layerscope report old.lsc -o old.html"),
+        (("record", "-o", "old.json", "true"), "names the capture"),
+    ],
+)
+def test_an_output_of_the_wrong_kind_is_refused_and_nothing_is_lost(command, cause):
+    saved("ab")
+    output = Path(command[command.index("-o") + 1])
+    output.write_text("precious")
+    assert cause in refusal(*command)
+    assert output.read_text() == "precious"
+
+
+@pytest.mark.parametrize(("runs", "shown"), [(19, []), (20, ["p95"]), (100, ["p95", "p99"])])
+def test_a_percentile_needs_enough_runs(runs, shown):
+    text = str(ls.Capture(timed_runs("a", [1000], plain_ns=[5000] * runs)).summary())
+    assert [each for each in ("p95", "p99") if each in text] == shown
+
+
+def test_a_depth_groups_by_module():
+    path = saved(["x/a/1", "x/b/2", "y/a/3"])
+    rows = list(csv.DictReader(io.StringIO(cli("report", path, "--depth", 1, "--format", "csv").stdout)))
+    assert [(row["name"], row["layers"]) for row in rows] == [("x", "2"), ("y", "1")]
+    assert "--by module" in refusal("report", path, "--by", "op", "--depth", 1)
+
+
+def test_networks_of_one_name_are_numbered_and_keep_their_own_findings():
+    layers = [layer(name) for name in "abc"]
+    items = [*staged_items(layers, [100, 100, 100], id=0), *staged_items(layers, [900, 100, 100], id=1)]
+    summary = capture_of(*items).summary()
+    assert [(each.name, each.label) for each in summary.networks] == [("net", "net#1"), ("net", "net#2")]
+    assert [(each.id, each.network) for each in summary.findings] == [("dominant-layer", "net#2")]
+    assert "\nnet#2\n" in str(summary)
+
+
+@pytest.mark.parametrize(("runs", "trusted"), [(1, False), (3, True)])
+def test_a_cold_run_alone_gives_no_advice_on_layers(runs, trusted):
+    summary = ls.Capture(timed_runs("abc", [9e5, 1e5, 1e5] * runs, load_ns=1, warmup=0)).summary()
+    assert ("dominant-layer" in [each.id for each in summary.findings]) == trusted
+    assert ("include the first run" not in str(summary)) == trusted
 
 
 def test_numbers():

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,7 @@ import pytest
 
 import layerscope as ls
 from layerscope.analysis.diff.rounds import Turn, evidence_of_rounds
+from layerscope.measure.core_waits import CoreWaits
 from layerscope.measure.nursery import Nursery
 from layerscope.measure.run import ModelSetup
 from layerscope.measure.workers import ProcessWorker
@@ -162,3 +163,21 @@ def test_resnet_aligns_across_engines():
     model = onnx_model("resnet50")
     diff = aligned(*(ls.run(model, engine=name, runs=1, warmup=1) for name in ("onnxruntime", "openvino")))
     assert sum(each.op == "Conv" for each in diff.layers) >= 49
+
+
+def test_waiting_for_a_core_is_measured_and_warned_of():
+    cores, waits = os.sched_getaffinity(0), CoreWaits()
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as rival, ExitStack() as stack:
+            stack.callback(rival.kill)
+            with waits.watching():
+                until = time.thread_time() + 0.1
+                while time.thread_time() < until:
+                    pass
+    finally:
+        os.sched_setaffinity(0, cores)
+    network = staged([layer("a")], [[100]] * 5).summary().networks[0]
+    calm, crowded = (Turn(network, None, [np.ones(3)], waited=each) for each in (0, waits.share))
+    assert evidence_of_rounds([(calm, calm)] * 3).warnings == []
+    assert "A waited for a core for 0%" in evidence_of_rounds([(calm, crowded)] * 3).warnings[0]

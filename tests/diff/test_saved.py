@@ -217,3 +217,40 @@ def test_names_stay_text_in_every_view():
     (row,) = csv.DictReader(io.StringIO(diff.render("csv")))
     assert row["name"].startswith("'=")
     assert float(row["delta_us"]) == pytest.approx(100, rel=0.02)
+
+
+def blocks(seed, layer_us):
+    names = [("a/mix", "MatMul"), ("a/act", "Relu"), ("b/mix", "MatMul"), ("b/act", "Relu")]
+    return noisy(layer_us, seed, layers=[layer(name, op) for name, op in names])
+
+
+@pytest.mark.parametrize(
+    ("by", "changes"), [("op", {"MatMul": 150, "Relu": -20}), ("module", {"a": 100, "b": 30})]
+)
+def test_changes_add_up_by_operator_and_by_module(by, changes):
+    blocks(0, [300, 100, 300, 100]).save("a.lsc")
+    blocks(1, [400, 100, 350, 80]).save("b.lsc")
+    diff = cli_json("diff", "a.lsc", "b.lsc", "--by", by)
+    assert (diff["grouped_by"], len(diff["layers"])) == (by, 4)
+    assert [each["name"] for each in diff["groups"]] == list(changes)
+    for group in diff["groups"]:
+        assert group["interval_us"][0] < changes[group["name"]] < group["interval_us"][1]
+        assert (group["significant"], len(group["a"]), len(group["b"])) == (True, 2, 2)
+    for view in ("table", "markdown", "csv", "html"):
+        text = cli("diff", "a.lsc", "b.lsc", "--by", by, "--format", view).stdout
+        assert ("a/mix" in text) == (view == "html")  # Only the page lists a group's members.
+        assert (by.capitalize() if view != "csv" else "delta_us") in text
+
+
+def test_a_layer_that_only_one_side_has_is_never_noise():
+    times = np.tile([300.0, 500, 200, 10], (100, 1))
+    times[:20, 3] = 400
+    staged([*LAYERS, layer("extra", "Resize")], times).save("more.lsc")
+    added = next(each for each in ls.diff("base.lsc", "more.lsc").layers if each.status == "added")
+    assert added.interval_us[0] < 0
+    assert added.significant
+
+
+def test_writing_to_a_file_still_tells_the_verdict():
+    told = cli("diff", "base.lsc", "slow.lsc", "-o", "diff.md").stderr.splitlines()
+    assert (told[0].partition(":")[0], told[1:]) == ("B is slower", ["Wrote diff.md"])

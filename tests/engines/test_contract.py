@@ -199,7 +199,7 @@ def test_a_file_that_is_no_model_is_refused(engine, model, tmp_path, content, ca
 def test_choosing_a_backend_loads_no_engine():
     code = (
         "import pathlib, sys, layerscope as ls\n"
-        "print(sorted(b.id for b in ls.BackendRegistry.installed() if b.engine_modules and "
+        "print(sorted(b.id for b in ls.BackendRegistry.installed() if hasattr(b, 'watch') and "
         "not b.accepts(pathlib.Path('a.txt'))))\n"
         "print({'onnxruntime', 'ai_edge_litert', 'torch', 'openvino'} & set(sys.modules))"
     )

@@ -382,7 +382,7 @@ def test_profile_times_each_signature_as_a_network_of_its_own():
             interpreter.get_signature_runner("decode")(**inputs)
     networks = ls.load("app.lsc").summary().to_dict()["networks"]
     found = [(each["name"], each["inferences"]) for each in networks]
-    assert found == [("model.tflite:encode", 1), ("model.tflite:decode", 3)]
+    assert found == [("model:encode", 1), ("model:decode", 3)]
 
 
 def test_profile_times_a_compiled_model_however_it_is_called_and_then_lets_go():
@@ -396,7 +396,7 @@ def test_profile_times_a_compiled_model_however_it_is_called_and_then_lets_go():
             signature_key="encode", input_map={"image": inputs[0]}, output_map={"code": outputs[0]}
         )
     network = network_of(ls.load("app.lsc"))
-    assert (network["name"], network["inferences"]) == ("model.tflite:encode", 2)
+    assert (network["name"], network["inferences"]) == ("model:encode", 2)
     assert dict(vars(compiled_model)) == before
 
 

@@ -235,7 +235,7 @@ def test_every_way_of_calling_one_compiled_model_is_one_network(tmp_path):
             run(planted_input())
 
     network = recorded(program)
-    assert (network["name"], network["inferences"], network["profiled_inferences"]) == ("planted.onnx", 8, 6)
+    assert (network["name"], network["inferences"], network["profiled_inferences"]) == ("planted", 8, 6)
     assert network["macs"] == sum(PLANTED_MACS.values())
     assert "precision" in network["settings"]
 

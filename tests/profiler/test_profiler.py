@@ -13,6 +13,7 @@ import layerscope as ls
 from layerscope.errors import UsageError
 from layerscope.runtime.profiler.instruments import PerfCounters
 from layerscope.runtime.profiler.profiler import MAX_DEPTH
+from layerscope.runtime.runtime import Runtime
 
 from support.armnn_profiles import json_of, text_of
 from support.backends import ToyEngine, registry_of
@@ -37,7 +38,7 @@ def profiler():
 
 @pytest.fixture
 def runtime():
-    with ls.Runtime(registry=registry_of(ToyEngine())) as runtime:
+    with Runtime(registry=registry_of(ToyEngine())) as runtime:
         yield runtime
 
 

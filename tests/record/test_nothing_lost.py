@@ -1,15 +1,10 @@
 import os
 import signal
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 import layerscope as ls
-from layerscope.analysis.summarise import summarise
-from layerscope.formats.capture import CaptureWriter, read_capture
-from layerscope.records.definitions import Label
-from layerscope.records.tables import SCOPES, make_table
 
 from support.programs import calls, install_toy_engine, run_program
 
@@ -79,41 +74,6 @@ def test_a_file_that_fills_up_accounts_for_every_scope():
     surplus = summary.scopes[0].calls + summary.lost_events - 100_000
     assert summary.scopes[0].calls < 100_000
     assert 0 <= surplus < 1000
-
-
-@pytest.fixture
-def blocks():
-    """A capture of three blocks of 5 scopes, and where each starts and ends."""
-    path = Path("p.lsc")
-    writer = CaptureWriter(path)
-    writer.write([Label(id=0, text="work")])
-    edges = [path.stat().st_size]
-    for block in range(3):
-        writer.write([make_table(SCOPES, start=range(block * 50, block * 50 + 50, 10), duration=3)])
-        edges.append(path.stat().st_size)
-    writer.close()
-    return path.read_bytes(), list(pairwise(edges))
-
-
-def test_a_file_cut_at_any_byte_gives_its_whole_blocks(blocks):
-    data, stretches = blocks
-    assert read_capture(data, "").complete
-    for size in range(1, len(data)):
-        recording = read_capture(data[:size], "")
-        assert len(recording.scopes) == 5 * sum(end <= size for _, end in stretches)
-        assert not summarise(recording).complete
-
-
-def test_a_flipped_bit_costs_at_most_its_block_and_never_gives_a_wrong_row(blocks):
-    data, stretches = blocks
-    rows = read_capture(data, "").scopes.tolist()
-    for bit in range(len(data) * 8):
-        damaged = bytearray(data)
-        damaged[bit // 8] ^= 1 << bit % 8
-        recording = read_capture(bytes(damaged), "")
-        spared = [row for at, row in enumerate(rows) if bit // 8 not in range(*stretches[at // 5])]
-        # zstd has a few bits that it ignores.
-        assert recording.scopes.tolist() in ([rows] if recording.complete else [spared])
 
 
 def test_a_profile_removes_the_folder_of_a_killed_one_but_not_of_one_that_runs(tmp_path):

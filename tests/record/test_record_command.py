@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import layerscope as ls
-from layerscope.measure.record.program import program_name
+from layerscope.measure.command import program_name
 
 from support.command import cli, cli_process, command_line, refusal
 from support.programs import calls, install_toy_engine, record_program, wait_until, write_program

@@ -3,25 +3,49 @@
 To print the listing: python tests/release/test_interface.py
 """
 
+import dataclasses
 import enum
 import inspect
+import re
 from pathlib import Path
 
 import click
+import msgspec
 
 import layerscope
 import layerscope.protocol
+from layerscope.analysis.diff.result import Comparison
+from layerscope.analysis.grouping import Group
+from layerscope.analysis.summary import Summary
+from layerscope.api.diff import Diff
+from layerscope.api.profile import Profile
+from layerscope.api.runtime import Network
 from layerscope.cli import main
+from layerscope.exports import parquet
+from layerscope.records import directory
+from layerscope.records.events import Event, Measurement
+from layerscope.runtime.backend import LoadOptions
+from layerscope.runtime.service.backend_profiling import CounterStatus
+from layerscope.runtime.service.states import State
 
-# Our own packages use these. They are in no manual, and may change.
-INTERNAL = (
-    "Backend.watch",
-    "Backend.engine_modules",
-    "BackendRegistry.observe",
-    "BackendProfiling(",
-    "Capture(",
-    "Summary(",
-    "Runtime(sinks",
+# Users are handed these, and never make them.
+HANDED_OUT = (
+    layerscope.BackendProfiling,
+    layerscope.Capture,
+    layerscope.Summary,
+    Diff,
+    Profile,
+    Network,
+    State,
+)
+RECORDS = (
+    directory.Counter,
+    directory.CounterSet,
+    directory.Device,
+    CounterStatus,
+    Event,
+    LoadOptions,
+    Measurement,
 )
 
 
@@ -36,13 +60,22 @@ def parameters(name, function):
             yield f"{name}({place}{each.name}{'' if each.default is each.empty else '='})"
 
 
+def attributes(kind):
+    """Those that its annotations declare, and those that its constructor sets."""
+    yield from (name for name in inspect.get_annotations(kind) if not name.startswith("_"))
+    if inspect.isfunction(start := vars(kind).get("__init__")) and not dataclasses.is_dataclass(kind):
+        yield from re.findall(r"^ {8}self\.([a-z]\w*)[ :]", inspect.getsource(start), re.MULTILINE)
+
+
 def members(name, value):
     yield name
     if inspect.isclass(value) and issubclass(value, enum.Enum):
         yield from (f"{name}.{each.name}" for each in value)
         return
-    if callable(value):
+    if callable(value) and value not in HANDED_OUT:
         yield from parameters(name, value)
+    if inspect.isclass(value):
+        yield from (f"{name}.{each}" for each in attributes(value))
     if inspect.isclass(value) or inspect.ismodule(value):
         for key, member in vars(value).items():
             is_import = inspect.ismodule(value) and getattr(member, "__module__", None) != value.__name__
@@ -50,11 +83,17 @@ def members(name, value):
                 yield from members(f"{name}.{key}", getattr(value, key, member))
 
 
-def interface():
+def python_names():
     for module in (layerscope, layerscope.protocol):
         for name in module.__all__:
-            listed = members(name, getattr(module, name))
-            yield from (f"{module.__name__}.{each}" for each in listed if not each.startswith(INTERNAL))
+            yield from members(f"{module.__name__}.{name}", getattr(module, name))
+    for kind in HANDED_OUT:
+        yield from () if kind.__name__ in layerscope.__all__ else members(kind.__name__, kind)
+    for kind in RECORDS:
+        yield from (f"{kind.__name__}.{each}" for each in attributes(kind))
+
+
+def options():
     context = click.Context(main)
     for name in main.list_commands(context):
         for parameter in main.get_command(context, name).params:
@@ -65,13 +104,31 @@ def interface():
                 )
 
 
+def data_fields():
+    for name, shape in msgspec.json.schema_components([Summary, Group, Comparison])[1].items():
+        yield from (f"json {name}.{field}" for field in shape.get("properties", ()))
+    for table, columns in (parquet._COLUMNS | {"all": parquet._ORIGIN}).items():
+        yield from (
+            f"parquet {table}.{name} {kind}" for kind, names in columns.items() for name in names.split()
+        )
+
+
+def interface():
+    return {*python_names(), *options(), *data_fields()}
+
+
 def test_the_interface_is_the_one_listed():
-    assert set(interface()) == set(Path(__file__).with_name("interface.txt").read_text().splitlines())
+    assert interface() == set(Path(__file__).with_name("interface.txt").read_text().splitlines())
 
 
 def test_the_names_that_load_late_are_the_public_ones():
     assert sorted(layerscope._HOMES) == sorted(layerscope.__all__)
 
 
+def test_each_field_of_a_result_is_an_attribute():
+    assert set(attributes(layerscope.Summary)) == set(Summary.__struct_fields__)
+    assert set(attributes(Diff)) == set(Comparison.__struct_fields__)
+
+
 if __name__ == "__main__":
-    print(*sorted(set(interface())), sep="\n")
+    print(*sorted(interface()), sep="\n")

@@ -6,6 +6,7 @@ import pytest
 import layerscope as ls
 from layerscope.errors import UsageError
 from layerscope.protocol.messages import Entity, Event, EventClass, Label, Relationship, RelationshipKind
+from layerscope.runtime.runtime import Runtime
 from layerscope.runtime.service.messages import DirectoryChanged, Reading, TimelineCommit
 
 from support.backends import Listener, Meter, eventually, registry_of
@@ -20,7 +21,7 @@ def meter():
 
 @pytest.fixture
 def service(meter):
-    with ls.Runtime(registry=registry_of(meter)) as runtime:
+    with Runtime(registry=registry_of(meter)) as runtime:
         yield runtime.service
 
 
@@ -111,7 +112,7 @@ def test_static_guids_are_arm_nns():
 
 
 def test_a_backend_is_told_when_profiling_and_the_timeline_change(meter):
-    with ls.Runtime(registry=registry_of(meter)) as runtime:
+    with Runtime(registry=registry_of(meter)) as runtime:
         assert meter.profiling.enabled
         first, second = runtime.service.attach(Listener()), runtime.service.attach(Listener())
         first.set_timeline(True)

@@ -4,6 +4,7 @@ import pytest
 
 import layerscope as ls
 from layerscope.errors import ModelError, UsageError
+from layerscope.runtime.runtime import Runtime
 
 from support.backends import Meter, ToyEngine, registry_of, totals
 from support.models import onnx_model
@@ -29,7 +30,7 @@ def test_the_registry_registers_finds_lists_and_deregisters():
 
 
 def test_they_are_arm_nns():
-    with ls.Runtime(registry=registry_of()) as runtime:
+    with Runtime(registry=registry_of()) as runtime:
         counters = runtime.service.directory.counters
     assert [(each.uid, each.name, each.description, each.units) for each in counters] == [
         (0, "Network loads", "The number of networks loaded at runtime", "networks"),

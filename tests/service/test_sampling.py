@@ -7,6 +7,7 @@ import pytest
 
 import layerscope as ls
 from layerscope.errors import LayerscopeError, UsageError
+from layerscope.runtime.runtime import Runtime
 from layerscope.runtime.service import sampler
 from layerscope.runtime.service.messages import Reading
 from layerscope.runtime.service.states import State
@@ -21,7 +22,7 @@ class TwoBackends:
 
     def __init__(self):
         self.a, self.b, self.listener = Meter("a"), Meter("b"), Listener()
-        self.runtime = ls.Runtime(registry=registry_of(self.a, self.b))
+        self.runtime = Runtime(registry=registry_of(self.a, self.b))
         self.link = self.runtime.service.attach(self.listener)
 
     def select(self, period_us, uids, readings):
@@ -91,7 +92,7 @@ def test_each_sink_has_its_own_selection_and_its_deltas_sum_to_the_total():
             return {0: 3, 1: 1 << 40}
 
     backend, quick, slow = Reads(counters=2, kind="delta"), Listener(), Listener()
-    with ls.Runtime("a.lsc", registry=registry_of(backend), period_ms=2) as runtime:
+    with Runtime("a.lsc", registry=registry_of(backend), period_ms=2) as runtime:
         eventually(lambda: backend.reads > 3)
         runtime.service.attach(quick).select(10_000, [5])
         runtime.service.attach(slow).select(HOUR_US, [5, 6])
@@ -149,7 +150,7 @@ def test_samples_keep_to_a_grid_however_long_each_takes(monkeypatch):
 def test_a_last_sample_is_taken_at_the_end():
     backend, level = Meter(counters=1), [1]
     backend.read_counters = lambda profiling: {0: level[0]}
-    with ls.Runtime("a.lsc", registry=registry_of(backend), period_ms=HOUR_US / 1000) as runtime:
+    with Runtime("a.lsc", registry=registry_of(backend), period_ms=HOUR_US / 1000) as runtime:
         runtime.service.flush()
         level[0] = 7
     counter = ls.load("a.lsc").summary().counters[-1]
@@ -226,7 +227,7 @@ LEGAL = {
 
 @pytest.mark.parametrize(("old", "new"), list(itertools.product(State, State)))
 def test_only_legal_transitions_are_made(old, new):
-    with ls.Runtime(registry=registry_of(), enabled=False) as runtime:
+    with Runtime(registry=registry_of(), enabled=False) as runtime:
         service = runtime.service
         for state in list(State)[: list(State).index(old) + 1]:
             service.move_to(state)
@@ -241,7 +242,7 @@ def test_only_legal_transitions_are_made(old, new):
 
 def test_options_can_be_reset():
     meter, listener = Meter(), Listener()
-    with ls.Runtime("a.lsc", registry=registry_of(meter), enabled=False) as runtime:
+    with Runtime("a.lsc", registry=registry_of(meter), enabled=False) as runtime:
         assert (runtime.service.state, meter.told) == (State.UNINITIALISED, [])
         runtime.configure(enabled=True, period_ms=20)
         assert runtime.service.state is State.NOT_CONNECTED
@@ -267,7 +268,7 @@ def test_bad_options_are_refused_before_the_file_is_touched(options, message, tm
 
 
 def test_without_counters_no_backend_is_activated():
-    with ls.Runtime("a.lsc", registry=registry_of(meter := Meter()), counters=False) as runtime:
+    with Runtime("a.lsc", registry=registry_of(meter := Meter()), counters=False) as runtime:
         runtime.service.flush()
     assert (meter.activations, ls.load("a.lsc").summary().counters) == ([], [])
 

@@ -17,6 +17,7 @@ from layerscope.formats.profiles import read_profile
 from layerscope.records.definitions import Label, Loss
 from layerscope.records.network import Network
 from layerscope.records.tables import EXECUTIONS, INFERENCES, SCOPES, make_table
+from layerscope.runtime.runtime import Runtime
 from layerscope.runtime.service import service as service_module
 from layerscope.runtime.service.messages import MAX_QUEUED_BYTES, NetworkUnloaded, TimelineStarted
 
@@ -29,7 +30,7 @@ def scopes(count):
 
 
 def toy_runtime(*capture, **options):
-    return ls.Runtime(*capture, registry=registry_of(ToyEngine()), **options)
+    return Runtime(*capture, registry=registry_of(ToyEngine()), **options)
 
 
 def run_python(code, *before):
@@ -168,7 +169,7 @@ def test_a_full_device_gives_one_warning_and_the_program_goes_on(caplog):
 
 FILL = """
     from layerscope.records.tables import SCOPES, make_table
-    with ls.Runtime(PATH, registry=registry_of(), counters=False) as runtime:
+    with Runtime(PATH, registry=registry_of(), counters=False) as runtime:
         for seed in range(40):
             starts = np.random.default_rng(seed).integers(1 << 60, size=1000)
             runtime.service.emit(make_table(SCOPES, start=starts))
@@ -208,13 +209,13 @@ def test_a_bad_path_is_refused():
 
 def test_a_forked_child_leaves_its_parents_capture_alone_and_may_join_it():
     run_python("""
-        with ls.Runtime("a.lsc", registry=registry_of(ToyEngine())) as runtime:
+        with Runtime("a.lsc", registry=registry_of(ToyEngine())) as runtime:
             network = runtime.load("model")
             network.run(1)
             if not (child := os.fork()):
                 network.run(1)
                 runtime.close()
-                with ls.Runtime("a.lsc", join=True, registry=runtime.registry) as own:
+                with Runtime("a.lsc", join=True, registry=runtime.registry) as own:
                     own.load("model").run(1)
                 os._exit(0)
             assert os.waitpid(child, 0)[1] == 0
@@ -231,7 +232,7 @@ def test_the_program_sees_no_thread_or_signal_handler_and_no_descriptor_leaks():
         return threading.enumerate(), [signal.getsignal(number) for number in signal.valid_signals()]
 
     before, descriptors = visible(), psutil.Process().num_fds()
-    with ls.Runtime("a.lsc") as runtime:
+    with Runtime("a.lsc") as runtime:
         runtime.service.flush()
         assert visible() == before
     assert psutil.Process().num_fds() <= descriptors
@@ -251,7 +252,7 @@ def test_a_program_that_closes_every_descriptor_keeps_its_files_and_its_profile(
     result = run_python("""
         from layerscope.backends.system import SystemBackend
         registry = registry_of(SystemBackend(), ToyEngine())
-        with ls.Runtime("a.lsc", registry=registry, period_ms=1e6) as runtime:
+        with Runtime("a.lsc", registry=registry, period_ms=1e6) as runtime:
             runtime.service.flush()
             os.closerange(3, 100)
             own = [os.open("own", os.O_RDWR | os.O_CREAT) for _ in range(20)]

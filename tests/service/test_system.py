@@ -14,6 +14,7 @@ from layerscope.backends.system import SystemBackend, process, sensors
 from layerscope.runtime.counter_sources import counter_sources
 from layerscope.runtime.profiler import perf_events
 from layerscope.runtime.profiler.perf_events import Count, PerfEvent
+from layerscope.runtime.runtime import Runtime
 
 from support.backends import registry_of, totals
 from support.command import cli
@@ -24,7 +25,7 @@ NO_SUCH_EVENT = PerfEvent("Nonsense", "things", "Nothing", perf_events.PERF_TYPE
 
 
 def sampling(path="a.lsc", period_ms=5, **options):
-    return ls.Runtime(path, registry=registry_of(SystemBackend(**options)), period_ms=period_ms)
+    return Runtime(path, registry=registry_of(SystemBackend(**options)), period_ms=period_ms)
 
 
 def counters(path="a.lsc"):

@@ -21,7 +21,7 @@ class Model:
 
 _BACKEND = """
 from time import monotonic_ns
-from layerscope import Backend
+from layerscope.runtime.engine_backend import EngineBackend
 from layerscope.records.network import Layer, Network
 from layerscope.records.tables import EXECUTIONS, make_table
 
@@ -37,7 +37,7 @@ class Watched:
         self.recorder.record_layers(table, numbers)
         self.runs.clear()
 
-class ToyBackend(Backend):
+class ToyBackend(EngineBackend):
     id = "toy"
     engine_modules = ("toy_engine",)
 

@@ -12,6 +12,7 @@ import layerscope as ls
 from layerscope.errors import OutputError, UsageError
 from layerscope.protocol import messages, packets, static_guid
 from layerscope.records.network import Averages, LayerAverage
+from layerscope.runtime.runtime import Runtime
 from layerscope.runtime.service.states import State
 from layerscope.runtime.wire import channels, connect, sockets
 from layerscope.runtime.wire.connect import Connect
@@ -54,7 +55,7 @@ def host():
 
 
 def runtime_for(host, **options):
-    return ls.Runtime(registry=ls.BackendRegistry(), **{"connect": host.name, **options})
+    return Runtime(registry=ls.BackendRegistry(), **{"connect": host.name, **options})
 
 
 def totals(recording):
@@ -208,7 +209,7 @@ def test_a_backend_s_own_timeline(host):
 
 def test_it_connects_when_a_host_appears_and_again_when_it_restarts():
     # A path in this test's own folder: nobody else can be there before our host is.
-    with ls.Runtime(registry=ls.BackendRegistry(), connect=Path("host.sock")) as runtime:
+    with Runtime(registry=ls.BackendRegistry(), connect=Path("host.sock")) as runtime:
         recorder = runtime.service.add_network(chain(2))
         record_runs(recorder, 1)
         runtime.service.flush()
@@ -365,7 +366,7 @@ def test_capture_files_hold_the_socket_s_bytes(host):
 
 def test_file_only_mode():
     options = Connect(unique_socket(), outgoing="out.bin", file_only=True)
-    with ls.Runtime(registry=ls.BackendRegistry(), connect=options) as runtime:
+    with Runtime(registry=ls.BackendRegistry(), connect=options) as runtime:
         record_runs(runtime.service.add_network(chain(3)), 2)
     check_as_gatord_does(data := Path("out.bin").read_bytes())
     assert decoded(data)[1:4] == decoded(capture("fileonly"))[1:4]

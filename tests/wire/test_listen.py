@@ -14,6 +14,7 @@ from msgspec.structs import replace
 import layerscope as ls
 from layerscope.host import server
 from layerscope.protocol import Decoder, packets
+from layerscope.runtime.runtime import Runtime
 from layerscope.runtime.wire import sockets
 from layerscope.runtime.wire.connect import Connect
 
@@ -239,7 +240,7 @@ def test_the_live_table_on_a_terminal():
 
 
 def test_our_app_into_our_host_keeps_its_times():
-    with hosting() as host, ls.Runtime(connect=Connect(host.name, wait=PATIENCE)) as runtime:
+    with hosting() as host, Runtime(connect=Connect(host.name, wait=PATIENCE)) as runtime:
         starts = record_runs(runtime.service.add_network(chain(50)), 1000)
         (program,) = host.listener.connected
         until(lambda: len({each.category for each in list(program.tally.series.values())}) > 1)
@@ -252,7 +253,7 @@ def test_our_app_into_our_host_keeps_its_times():
 @pytest.mark.parametrize("ending", ["cleanly", "killed", "the host first"])
 def test_a_program_of_ours_that_is_killed_is_marked(ending):
     options = Connect(unique_socket(), outgoing="out.bin", file_only=True)
-    with ls.Runtime(registry=ls.BackendRegistry(), connect=options) as runtime:
+    with Runtime(registry=ls.BackendRegistry(), connect=options) as runtime:
         record_runs(runtime.service.add_network(chain(2)), 3)
     *sent, end_of_life = decoded(Path("out.bin").read_bytes())
     with socket.socket(socket.AF_UNIX) as client, hosting() as host:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from layerscope.errors import LayerscopeError
 from layerscope.protocol import Decoder, Encoder, ProtocolError, messages, packets, static_guid
 from layerscope.protocol.columns import decode_columns
+from layerscope.protocol.stream import FrameDecoder
 from layerscope.protocol.vocabulary import well_known
 
 from support.wire import CAPTURES, EXPECTED, capture, decoded, encoded
@@ -160,7 +161,7 @@ def test_round_trip_in_any_chunking(values, order, cuts):
 @given(st.lists(timelines(U32), min_size=1, max_size=4), ORDERS, st.sampled_from([4, 8]))
 def test_columns_agree_with_values(values, order, width):
     data = encoded([packets.TimelineDirectory(thread_bytes=width), *values], order)
-    columns = decode_columns([frame.body for frame in Decoder(order).frames(data)][1:], width)
+    columns = decode_columns([frame.body for frame in FrameDecoder(order).frames(data)][1:], width)
     every = [message for each in values for message in each.messages]
     names = [each for each in every if isinstance(each, messages.Label | messages.EventClass)]
     assert (columns.names, columns.errors) == (list(dict.fromkeys(names)), [])
@@ -194,10 +195,10 @@ def test_columns_find_the_faults_that_values_do(bodies, spare):
     values = [
         packets.UnknownPacket(0x04010000, struct.pack(f"<{len(each)}I", *each) + spare) for each in bodies
     ]
-    frames, errors = list(Decoder().frames(encoded(values))), []
+    frames, errors = list(FrameDecoder().frames(encoded(values))), []
     for frame in frames:
         try:
-            Decoder().decode(frame)
+            FrameDecoder().decode(frame)
         except ProtocolError as error:
             errors.append(str(error))
     assert list(map(str, decode_columns([frame.body for frame in frames], 4).errors)) == errors

@@ -45,7 +45,7 @@ def group_layers(network: NetworkSummary, by: By = "layer", depth: int | None = 
     """Slowest first. `depth` keeps only so many leading parts of a module's path."""
     members: dict[str | int, list[int]] = defaultdict(list)
     for index, layer in enumerate(network.layers):
-        members[index if by == "layer" else _key(layer, by, depth)].append(index)
+        members[index if by == "layer" else group_name(layer, by, depth)].append(index)
     groups = [
         merge_layers(network, network.layers[key].name if isinstance(key, int) else key, indices)
         for key, indices in members.items()
@@ -85,7 +85,7 @@ def merge_layers(network: NetworkSummary, name: str, indices: list[int]) -> Grou
     )
 
 
-def _key(layer: LayerSummary, by: By, depth: int | None) -> str:
+def group_name(layer: LayerSummary, by: By, depth: int | None) -> str:
     match by:
         case "op":
             return layer.op or UNKNOWN

@@ -67,7 +67,7 @@ def _from_averages(averages: Averages, count: int) -> LayerTimes:
         calls=column("calls"),
         median=column("median_ns"),
         p95=np.full(count, np.nan),
-        device=column("device_ns"),
+        device=np.full(count, np.nan),
         macs=column("macs"),
         bytes=column("bytes"),
     )

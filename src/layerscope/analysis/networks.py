@@ -7,7 +7,7 @@ import numpy as np
 
 from layerscope.analysis.correction import Correction, correct
 from layerscope.analysis.layer_times import LayerTimes, layer_times
-from layerscope.analysis.runs import Runs, Warmup, select_runs
+from layerscope.analysis.runs import Runs, Warmup, rests_on_a_cold_run, select_runs
 from layerscope.analysis.summary import Basis, Latency, LayerSummary, NetworkSummary
 from layerscope.records.network import Layer, Network
 from layerscope.records.recording import Recording
@@ -28,6 +28,7 @@ def summarise_network(recording: Recording, network: Network, warmup: Warmup) ->
     timed = times.inference_ns is not None and not np.isnan(times.time).all()
     return NetworkSummary(
         name=network.name,
+        label=network_label(recording, network),
         pid=_pid(recording, runs),
         engine=network.engine,
         engine_version=network.engine_version,
@@ -42,18 +43,24 @@ def summarise_network(recording: Recording, network: Network, warmup: Warmup) ->
         first_run_us=microseconds(runs.every["duration"][0]) if len(runs.every) else None,
         latency=_latency(runs.plain),
         profiled_us=microseconds(times.inference_ns),
-        overhead=_overhead(runs),
+        overhead_ratio=_overhead(runs),
         event_cost_us=microseconds(correction.event_ns) if correction else None,
         unattributed_us=microseconds(_unattributed(times)) if timed else None,
         overlap_us=microseconds(times.overlap_ns) if timed else None,
         basis=basis,
         laid_out=network.laid_out,
         macs=_macs(layers),
-        notes=network.notes + _warmup_notes(runs) + _stall_notes(correction, times),
+        notes=network.notes + _warmup_notes(network, runs) + _stall_notes(correction, times),
         layers=layers,
         connections=network.connections,
         removed=network.removed,
     )
+
+
+def network_label(recording: Recording, network: Network) -> str:
+    """A model that was loaded several times is NAME#1, NAME#2 and so on."""
+    namesakes = [each.id for each in recording.networks if each.name == network.name]
+    return network.name if len(namesakes) < 2 else f"{network.name}#{namesakes.index(network.id) + 1}"
 
 
 def microseconds(nanoseconds: float | None) -> float | None:
@@ -106,9 +113,11 @@ def _overhead(runs: Runs) -> float | None:
     return float(np.median(runs.profiled["duration"]) / plain)
 
 
-def _warmup_notes(runs: Runs) -> tuple[str, ...]:
+def _warmup_notes(network: Network, runs: Runs) -> tuple[str, ...]:
     if runs.warmup and not len(runs.plain) and not len(runs.profiled):
         return (f"All {runs.warmup:,} runs were left out as warm-up. Report with a smaller --warmup.",)
+    if rests_on_a_cold_run(network, runs):
+        return ("The layer times include the first run, which also sets things up. Record more runs.",)
     return ()
 
 

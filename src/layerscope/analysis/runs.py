@@ -13,6 +13,8 @@ from layerscope.records.tables import Table
 
 Warmup = int | Literal["auto"]
 
+_FEWEST_WITH_A_COLD_ONE = 3
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Runs:
@@ -37,6 +39,12 @@ def select_runs(recording: Recording, network: Network, warmup: Warmup = "auto")
     if len(with_layers):
         profiled = profiled[np.isin(profiled["number"], with_layers)]
     return Runs(every=every, warmup=left_out, plain=kept[~kept["profiled"]], profiled=profiled)
+
+
+def rests_on_a_cold_run(network: Network, runs: Runs) -> bool:
+    """Whether the first run since loading is behind the layer times, with too few others to outweigh it."""
+    is_first = len(runs.profiled) > 0 and runs.profiled["number"][0] == runs.every["number"][0]
+    return bool(is_first and network.load_ns is not None and len(runs.profiled) < _FEWEST_WITH_A_COLD_ONE)
 
 
 def check_warmup(warmup: object) -> None:

@@ -5,7 +5,7 @@ from layerscope.analysis.findings import find
 from layerscope.analysis.networks import summarise_network
 from layerscope.analysis.runs import Warmup, check_warmup
 from layerscope.analysis.scopes import summarise_scopes
-from layerscope.analysis.summary import Summary
+from layerscope.analysis.summary import LossSummary, Summary, summarise_machine
 from layerscope.records.recording import Recording
 
 
@@ -15,9 +15,9 @@ def summarise(recording: Recording, warmup: Warmup = "auto") -> Summary:
         format=recording.format,
         complete=recording.complete,
         lost_events=recording.lost_events,
-        losses=recording.losses,
+        losses=[LossSummary(events=each.events, reason=each.reason) for each in recording.losses],
         notes=[note.text for note in recording.notes],
-        machine=recording.machine,
+        machine=summarise_machine(recording.machine),
         networks=[summarise_network(recording, network, warmup) for network in recording.networks],
         scopes=summarise_scopes(recording),
         counters=summarise_counters(recording),

@@ -3,14 +3,28 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from layerscope.records.definitions import CounterKind, Loss, Machine
+from layerscope.records.definitions import CounterKind, Machine
 from layerscope.records.network import Tensor
 
 Basis = Literal["measured", "corrected", "device"]
 
 # Beside a device, a layer on one of these does its work on the host. Other layers only launch or wait.
 _FALLBACK_BACKENDS = ("CPUExecutionProvider", "CpuAcc", "CpuRef")
+
+
+class MachineSummary(Machine, frozen=True, tag=False):
+    """Without the tag that it has in a capture."""
+
+
+class LossSummary(Struct, kw_only=True):
+    events: int
+    reason: str
+
+
+def summarise_machine(machine: Machine | None) -> MachineSummary | None:
+    return MachineSummary(**asdict(machine)) if machine else None
 
 
 class Latency(Struct, kw_only=True):
@@ -78,6 +92,8 @@ class LayerSummary(Struct, kw_only=True):
 
 class NetworkSummary(Struct, kw_only=True):
     name: str
+    label: str
+    """Its name, numbered where several networks share that."""
     pid: int | None = None
     """Its process, where the capture has networks in several."""
     engine: str | None
@@ -93,7 +109,7 @@ class NetworkSummary(Struct, kw_only=True):
     first_run_us: float | None
     latency: Latency | None
     profiled_us: float | None
-    overhead: float | None
+    overhead_ratio: float | None
     """The median profiled run over the median plain one."""
     event_cost_us: float | None
     """What was taken off each layer call to give `corrected_us`."""
@@ -155,9 +171,9 @@ class Summary(Struct, kw_only=True):
     format: str
     complete: bool
     lost_events: int
-    losses: list[Loss]
+    losses: list[LossSummary]
     notes: list[str]
-    machine: Machine | None
+    machine: MachineSummary | None
     networks: list[NetworkSummary]
     scopes: list[ScopeSummary]
     counters: list[CounterSummary]

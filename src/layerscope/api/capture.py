@@ -1,6 +1,5 @@
 """Captures, and their summaries."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,11 @@ from layerscope.analysis.summarise import summarise
 from layerscope.backends.onnxruntime.annotate import read_with_model
 from layerscope.exports import export
 from layerscope.formats.capture import write_capture
-from layerscope.formats.output import replacing
+from layerscope.formats.output import PathLike, replacing
 from layerscope.formats.profiles import read_profile
 from layerscope.records.recording import Recording
 from layerscope.reports.json import as_dict
 from layerscope.reports.view import Report, ViewOptions, render
-
-PathLike = str | os.PathLike[str]
 
 
 class Summary:
@@ -25,9 +22,12 @@ class Summary:
     def __init__(self, recording: Recording, warmup: Warmup) -> None:
         self._recording = recording
         self._figures = figures = summarise(recording, warmup)
+        self.schema = figures.schema
         self.format = figures.format
         self.complete = figures.complete
         self.lost_events = figures.lost_events
+        self.losses = figures.losses
+        self.notes = figures.notes
         self.machine = figures.machine
         self.networks = figures.networks
         self.scopes = figures.scopes

@@ -5,19 +5,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
+from layerscope.analysis.diff.compare import compare
+from layerscope.analysis.diff.evidence import Evidence
 from layerscope.analysis.diff.result import Comparison
-from layerscope.analysis.diff.verdict import parse_threshold
+from layerscope.analysis.diff.verdict import parse_threshold, with_gate
+from layerscope.analysis.grouping import By
 from layerscope.analysis.runs import Warmup
 from layerscope.api.capture import Capture
 from layerscope.errors import UsageError
 from layerscope.formats.profiles import is_profile, read_profile
-from layerscope.measure.compare import Subject, compare_subjects
+from layerscope.measure.compare import Subject, gather_evidence
 from layerscope.measure.run import ModelSetup, Progress, RunPlan
 from layerscope.records.recording import Recording
 from layerscope.records.spelling import plural
-from layerscope.reports.diff import render
+from layerscope.reports.diff import DiffReport, as_dict, render
 from layerscope.reports.view import ViewOptions
 from layerscope.runtime.engine.inputs import InputRequest
 
@@ -29,8 +30,9 @@ _NEVER_MODELS = (".lsc", ".json", ".csv", ".txt", ".log", ".gz")
 class Diff:
     """How B differs from A. Print it, or read the fields of its JSON as attributes."""
 
-    def __init__(self, comparison: Comparison) -> None:
-        self._comparison = comparison
+    def __init__(self, comparison: Comparison, evidence: Evidence) -> None:
+        self._comparison, self._evidence = comparison, evidence
+        self.schema = comparison.schema
         self.verdict = comparison.verdict
         self.ratio = comparison.ratio
         self.interval = comparison.interval
@@ -45,15 +47,25 @@ class Diff:
         self.notes = comparison.notes
         self.layers = comparison.layers
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(
+        self, *, by: By = "layer", top: int | None = None, depth: int | None = None
+    ) -> dict[str, Any]:
         """What `--format json` prints."""
-        return msgspec.json.decode(msgspec.json.encode(self._comparison), type=dict[str, Any])
+        return as_dict(DiffReport(self._comparison, self._evidence, ViewOptions(by=by, top=top, depth=depth)))
 
     def render(
-        self, format: str = "table", *, top: int | None = None, width: int = 80, colour: bool = False
+        self,
+        format: str = "table",
+        *,
+        by: By = "layer",
+        top: int | None = None,
+        depth: int | None = None,
+        width: int = 80,
+        colour: bool = False,
     ) -> str:
         """The comparison as a table, json, csv, markdown or html."""
-        return render(self._comparison, format, ViewOptions(top=top, width=width, colour=colour))
+        options = ViewOptions(by=by, top=top, depth=depth, width=width, colour=colour)
+        return render(DiffReport(self._comparison, self._evidence, options), format)
 
     def __str__(self) -> str:
         return self.render().rstrip("\n")
@@ -112,9 +124,9 @@ def diff(
         )
         label = name if recording else ", ".join([name, *(_spell(key, own[key]) for key in varied)])
         subjects.append(Subject(label, recording or setup))
-    return Diff(
-        compare_subjects(*subjects, plan=plan, network=network, threshold=threshold, progress=progress)
-    )
+    evidence = gather_evidence(*subjects, plan=plan, network=network, threshold=threshold, progress=progress)
+    comparison = compare(evidence, (subjects[0].label, subjects[1].label))
+    return Diff(comparison if threshold is None else with_gate(comparison, threshold), evidence)
 
 
 def _pair(name: str, value: Any) -> tuple[Any, Any]:

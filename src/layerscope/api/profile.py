@@ -4,8 +4,9 @@ import atexit
 from pathlib import Path
 from typing import Self
 
-from layerscope.api.capture import Capture, PathLike, load
+from layerscope.api.capture import Capture, load
 from layerscope.errors import UsageError
+from layerscope.formats.output import PathLike
 from layerscope.measure.record.block import Excerpt, Whole, begin_block
 from layerscope.runtime.engine.windows import LayerWindow
 from layerscope.runtime.wire.connect import Connect, ConnectLike, as_connect

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from layerscope.analysis.runs import Warmup
-from layerscope.api.capture import Capture, PathLike
-from layerscope.formats.output import refuse_to_overwrite
+from layerscope.api.capture import Capture
+from layerscope.formats.output import PathLike, refuse_to_overwrite
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model
 from layerscope.runtime.engine.inputs import InputRequest
 from layerscope.runtime.wire.connect import RUN_WAIT_SECONDS, ConnectLike, as_connect

@@ -22,6 +22,10 @@ def tell(message: str) -> None:
     click.echo("\n".join(map(printable, message.split("\n"))), err=True)
 
 
+def tell_of_fault() -> None:
+    tell(f"{traceback.format_exc()}This is a fault in layerscope. Please report it with the above.")
+
+
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         tell(f"Warning: {record.getMessage()}")
@@ -51,7 +55,7 @@ class _Commands(click.Group):
             tell("Interrupted.")
             ctx.exit(INTERRUPTED)
         except Exception:
-            tell(f"{traceback.format_exc()}This is a fault in layerscope. Please report it with the above.")
+            tell_of_fault()
             ctx.exit(OUR_FAULT)
         finally:
             logger.removeHandler(warnings)

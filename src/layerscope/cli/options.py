@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import click
 
 from layerscope.analysis.grouping import GROUPINGS
-from layerscope.reports.view import VIEWS
+from layerscope.reports.view import VIEWS, names_a_view
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(path_type=Path, readable=False)
+SECONDS = click.FloatRange(min=0, min_open=True)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -27,7 +28,7 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 def _assignments(convert: Callable[[str], Any], example: str) -> Callable[..., dict[str, Any]]:
     def parse(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
         parsed = {}
-        for text in texts:
+        for text in (part for each in texts for part in _listed(each, convert)):
             # A dimension's name may hold any sign, and an option's value may.
             name, equals, value = text.partition("=") if convert is str else text.rpartition("=")
             try:
@@ -41,6 +42,12 @@ def _assignments(convert: Callable[[str], Any], example: str) -> Callable[..., d
     return parse
 
 
+def _listed(text: str, convert: Callable[[str], Any]) -> list[str]:
+    """`batch=1,length=8` is two sizes. An option's value may hold anything."""
+    several = convert is not str and text.count("=") > 1
+    return re.split(r"(?<=\d)\s*[,;]\s*(?=[^\d\s][^=]*=)", text) if several else [text]
+
+
 def _shape(text: str) -> tuple[int, ...]:
     sizes = text.lower().strip("[](), ")
     return () if sizes in ("", "scalar") else tuple(map(int, re.split("[x×,]", sizes)))
@@ -52,6 +59,24 @@ def _warmup(ctx: click.Context, param: click.Parameter, text: str) -> int | str:
     if not text.isdecimal():
         raise click.BadParameter(f"{text!r} is neither 'auto' nor a number of runs.")
     return int(text)
+
+
+def _capture_path(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
+    if path and names_a_view(path):
+        capture = path.with_suffix(".lsc")
+        raise click.BadParameter(
+            f"Here it names the capture, and {path} is a report's name. Give -o {capture}, and then run: "
+            f"layerscope report {capture} -o {path}"
+        )
+    return path
+
+
+def _grouping(ctx: click.Context, param: click.Parameter, by: str | None) -> str:
+    if not ctx.params.get("depth"):
+        return by or "layer"
+    if by not in (None, "module"):
+        raise click.BadParameter("--depth is for the paths of modules. Leave it out, or use --by module.")
+    return "module"
 
 
 input_options = together(
@@ -90,7 +115,7 @@ measuring_options = together(
     ),
     click.option(
         "--seconds",
-        type=click.FloatRange(min=0, min_open=True),
+        type=SECONDS,
         metavar="S",
         help="Measure for this long.  [default: 3]",
     ),
@@ -100,7 +125,23 @@ measuring_options = together(
 )
 
 capture_option = click.option(
-    "-o", "--output", type=FILE, metavar="FILE", help="The capture.  [default: NAME.lsc, numbered if taken]"
+    "-o",
+    "--output",
+    type=FILE,
+    callback=_capture_path,
+    metavar="FILE",
+    help="The capture.  [default: NAME.lsc, numbered if taken]",
+)
+
+output_option = click.option(
+    "-o", "--output", type=FILE, metavar="OUT", help="Write here. Its ending sets the format."
+)
+
+model_option = click.option(
+    "--model",
+    type=FILE,
+    metavar="FILE",
+    help="The model behind an ONNX Runtime profile, for its names and MACs.",
 )
 
 format_option = click.option(
@@ -120,17 +161,18 @@ view_options = together(
     click.option(
         "--by",
         type=click.Choice(GROUPINGS, case_sensitive=False),
-        default="layer",
-        help="How to group layers.",
+        callback=_grouping,
+        help="How to group layers.  [default: layer]",
     ),
     click.option(
         "--depth",
         type=click.IntRange(min=1),
         metavar="N",
-        help="With --by module, keep N levels of the path.",
+        is_eager=True,
+        help="Group by module, keeping N levels of the path.",
     ),
     click.option(
-        "--top", type=click.IntRange(min=0), metavar="N", help="Show the N slowest rows; 0 for all."
+        "--top", type=click.IntRange(min=0), metavar="N", help="Show the N largest rows; 0 for all."
     ),
     warmup_option,
 )

@@ -64,7 +64,9 @@ def showing_progress() -> Iterator[Progress]:
         if console.is_terminal and (done is None or waited > _REDRAW_SECONDS):
             display.update(task, description=stage, completed=done or 0, refresh=True)
             shown_at = monotonic()
-        elif done is not None and done < 1 and waited > _LOG_SECONDS:
+        elif done is None:
+            shown_at = monotonic()
+        elif done < 1 and waited > _LOG_SECONDS:
             tell(f"{stage}: {done:.0%}")
             shown_at = monotonic()
 

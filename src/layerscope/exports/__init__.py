@@ -91,7 +91,8 @@ def _warn_of_gaps(job: Export) -> None:
 def _check_needs(recording: Recording, format: str, chosen: ExportFormat) -> None:
     layer_rows = len(recording.executions) or len(recording.kernels)
     other_rows = len(recording.inferences) or len(recording.scopes) or len(recording.samples)
-    if chosen.needs_timeline and not (layer_rows or other_rows):
+    only_averages = chosen.needs_layers and recording.averages and not layer_rows
+    if chosen.needs_timeline and (only_averages or not (layer_rows or other_rows)):
         if recording.averages:
             raise UsageError(
                 f"The {format} export is a timeline, and this source holds only averages: it does not say "

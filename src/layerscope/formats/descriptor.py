@@ -14,16 +14,13 @@ class Descriptor:
         self._close = weakref.finalize(self, _close_if_same, number, unnamed, self._identity)
         self._close.atexit = False  # A profile that ends at exit still needs it.
 
-    @property
-    def held(self) -> bool:
-        return self._close.alive and _identity(self._number, self._unnamed) == self._identity
-
     def fileno(self) -> int:
-        if not self.held:
+        if self._identity is None or _identity(self._number, self._unnamed) != self._identity:
             raise OSError(errno.EBADF, "The program closed its descriptor")
         return self._number
 
     def close(self) -> None:
+        self._identity = None
         self._close()
 
 

@@ -9,6 +9,10 @@ from pathlib import Path
 
 from layerscope.errors import OutputError
 
+PathLike = str | os.PathLike[str]
+
+MODEL_SUFFIXES = {".onnx", ".ort", ".tflite", ".pt", ".pt2", ".pth"}
+
 
 def unused_path(stem: str, suffix: str) -> Path:
     """`stem.suffix` in the working directory, numbered if that exists."""
@@ -23,6 +27,8 @@ def refuse_to_overwrite(output: Path | None, *inputs: Path | None) -> None:
         and any(each and each.exists() and output.samefile(each) for each in inputs)
     ):
         raise OutputError(f"{output} is an input of this command. Choose another name for the output.")
+    if output and output.suffix.lower() in MODEL_SUFFIXES and output.exists():
+        raise OutputError(f"{output} is a model, and would be lost. Choose another name for the output.")
 
 
 def cannot_write(path: Path, error: OSError) -> OutputError:

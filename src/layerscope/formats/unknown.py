@@ -5,12 +5,12 @@ import shlex
 from pathlib import Path
 
 from layerscope.errors import FormatError
+from layerscope.formats.output import MODEL_SUFFIXES
 from layerscope.formats.source import Source
 
 LFS_POINTER = b"version https://git-lfs"
 IS_LFS_POINTER = "is a Git LFS pointer, not the file itself. Fetch it with: git lfs pull"
 
-_MODEL_SUFFIXES = {".onnx", ".ort", ".tflite", ".pt", ".pt2", ".pth"}
 _MODEL = re.compile(
     rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]"  # ONNX: the IR version, then another field of ModelProto.
     rb"|.{4}(TFL3|ORTM)"
@@ -55,7 +55,7 @@ def explain_unknown(source: Source, titles: list[str]) -> FormatError:
     for signature, advice in _LOOKALIKES.items():
         if re.search(signature, head) or re.search(signature, source.text_head.encode()):
             return FormatError(f"{name} {advice}")
-    if Path(name).suffix.lower() in _MODEL_SUFFIXES:
+    if Path(name).suffix.lower() in MODEL_SUFFIXES:
         return model
     formats = "".join(f"\n  {title}" for title in titles)
     return FormatError(f"{name} is not a profile that layerscope reads. It reads, gzipped or not:{formats}")

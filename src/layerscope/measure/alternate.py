@@ -49,14 +49,24 @@ def measure_in_turn(contest: Contest, progress: Progress) -> Evidence:
     try:
         with closing(Nursery(_slow_imports(contest.setups))) as nursery:
             rounds = _rounds(contest, lambda label: ProcessWorker(nursery, label, contest.warned), progress)
-        return evidence_of_rounds(rounds)
+        return _evidence(rounds, contest)
     except NotPortableError as error:
-        evidence = evidence_of_rounds(_rounds(contest, lambda label: LocalWorker(), progress))
+        evidence = _evidence(_rounds(contest, lambda label: LocalWorker(), progress), contest)
         evidence.warnings.append(
             f"A model cannot be passed to another process ({error}), so all rounds ran in this one and the "
             "interval may be too narrow. Define its class in a module that can be imported."
         )
         return evidence
+
+
+def _evidence(rounds: list[Round], contest: Contest) -> Evidence:
+    evidence = evidence_of_rounds(rounds)
+    a, b = evidence.a.network.threads, evidence.b.network.threads
+    if a and b and a != b and contest.setups[0].threads == contest.setups[1].threads:
+        evidence.warnings.append(
+            f"The engines chose different threads: {a} in A, {b} in B. Give --threads N for like with like."
+        )
+    return evidence
 
 
 def _slow_imports(setups: Sequence[ModelSetup]) -> Iterator[str]:
@@ -82,9 +92,8 @@ def _rounds(contest: Contest, start: Callable[[str], Worker], progress: Progress
                 # Whatever is gained by going first or second goes to each side in turn.
                 step = -1 if len(rounds) % 2 else 1
                 workers = [stack.enter_context(closing(start(label))) for label in contest.labels[::step]]
-                a, b = _round(workers, contest.setups[::step], _warmups(contest, rounds)[::step], contest)[
-                    ::step
-                ]
+                turns = _round(workers, contest.setups[::step], _warmups(contest, rounds)[::step], contest)
+                a, b = turns[::step]
                 rounds.append((a, b))
             done = min((monotonic() - began) / contest.seconds, len(rounds) / FEWEST_ROUNDS, 1.0)
             progress("Measuring", done)

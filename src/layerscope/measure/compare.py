@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from layerscope.analysis.diff.compare import compare
-from layerscope.analysis.diff.result import Comparison
+from layerscope.analysis.diff.evidence import Evidence
 from layerscope.analysis.diff.saved import SavedSide, choose_networks, evidence_of_saved
-from layerscope.analysis.diff.verdict import with_gate
 from layerscope.errors import UsageError
 from layerscope.measure.alternate import Contest, measure_in_turn
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model
@@ -18,21 +16,19 @@ class Subject:
     source: ModelSetup | Recording
 
 
-def compare_subjects(
+def gather_evidence(
     a: Subject, b: Subject, *, plan: RunPlan, network: str | None, threshold: float | None, progress: Progress
-) -> Comparison:
-    labels = a.label, b.label
+) -> Evidence:
     if isinstance(a.source, ModelSetup) and isinstance(b.source, ModelSetup):
         if network is not None:
             raise UsageError(
                 "--network chooses among a capture's networks, and both sides are models. Leave it out."
             )
-        contest = Contest(setups=(a.source, b.source), labels=labels, plan=plan, threshold=threshold)
-        evidence = measure_in_turn(contest, progress)
-    else:
-        evidence = evidence_of_saved(*_saved_sides([a, b], plan, network, progress))
-    comparison = compare(evidence, labels)
-    return comparison if threshold is None else with_gate(comparison, threshold)
+        setups, labels = (a.source, b.source), (a.label, b.label)
+        return measure_in_turn(
+            Contest(setups=setups, labels=labels, plan=plan, threshold=threshold), progress
+        )
+    return evidence_of_saved(*_saved_sides([a, b], plan, network, progress))
 
 
 def _saved_sides(

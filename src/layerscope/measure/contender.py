@@ -10,6 +10,7 @@ from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.networks import summarise_network
 from layerscope.analysis.runs import Warmup, select_runs
 from layerscope.formats.capture import FORMAT_NAME
+from layerscope.measure.core_waits import CoreWaits
 from layerscope.measure.run import MemorySink, ModelSetup, warm_up
 from layerscope.records.network import ProfilerCost
 from layerscope.records.steadiness import count_warmup
@@ -27,6 +28,7 @@ class Contender:
         self._memory = MemorySink()
         self._runtime = Runtime(sinks=[self._memory], counters=False)
         self._blocks: list[Floats] = []
+        self._waits = CoreWaits()
 
     def load(self, setup: ModelSetup) -> str:
         """Return what the profiler's cost depends on."""
@@ -48,11 +50,13 @@ class Contender:
         return self._latency
 
     def run_plain(self, seconds: float) -> None:
-        # The other side has just had the caches. A long run does not notice.
-        until = monotonic() + _SETTLE_SECONDS
-        while self._latency < _NEVER_COLD_SECONDS and monotonic() < until:
-            self._network.executable.run(self._bound)
-        times = [self._network.run_plain(self._bound)[1] for _ in range(math.ceil(seconds / self._latency))]
+        count = math.ceil(seconds / self._latency)
+        with self._waits.watching():
+            # The other side has just had the caches. A long run does not notice.
+            until = monotonic() + _SETTLE_SECONDS
+            while self._latency < _NEVER_COLD_SECONDS and monotonic() < until:
+                self._network.executable.run(self._bound)
+            times = [self._network.run_plain(self._bound)[1] for _ in range(count)]
         self._blocks.append(np.maximum(times, 1) / 1000)
 
     def run_profiled(self, seconds: float) -> None:
@@ -71,7 +75,7 @@ class Contender:
         summary = summarise_network(recording, recording.networks[0], "auto")
         opening = select_runs(recording, recording.networks[0]).every["duration"][: summary.warmup]
         enough = min(2 * count_warmup(opening) + _FEWEST_WARMUP_RUNS, summary.warmup)
-        return Turn(summary, recording.machine, self._blocks, enough)
+        return Turn(summary, recording.machine, self._blocks, enough, self._waits.share)
 
     def close(self) -> None:
         self._runtime.close()

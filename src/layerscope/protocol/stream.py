@@ -58,19 +58,18 @@ class Decoder:
 
         After the error for a bad body, feeding again carries on with the next packet.
         """
-        return map(self.decode, self.frames(data))
+        return map(self._decode, self._frames(data))
 
     def finish(self) -> None:
         """The stream has ended. Raises if that was inside a packet."""
         if self._buffer:
             raise ProtocolError("The stream ends inside a packet", self._offset)
 
-    def frames(self, data: bytes) -> Iterator[Frame]:
-        """Like `feed`, but leaves the bodies as bytes. After an error here, no more can be read."""
+    def _frames(self, data: bytes) -> Iterator[Frame]:
         self._buffer += data
         return iter(self._next_frame, None)
 
-    def decode(self, frame: Frame) -> Packet:
+    def _decode(self, frame: Frame) -> Packet:
         packet = _decode_body(frame.header, frame.body, self.thread_bytes)
         if isinstance(packet, packets.TimelineDirectory):
             self.thread_bytes = packet.thread_bytes
@@ -97,6 +96,17 @@ class Decoder:
         del buffer[:end]
         self._offset += end
         return Frame(header, body)
+
+
+class FrameDecoder(Decoder):
+    """The two halves of `feed` apart, for our own readers, which take timeline packets in bulk."""
+
+    def frames(self, data: bytes) -> Iterator[Frame]:
+        """Leaves the bodies as bytes. After an error here, no more can be read."""
+        return self._frames(data)
+
+    def decode(self, frame: Frame) -> Packet:
+        return self._decode(frame)
 
 
 class Encoder:

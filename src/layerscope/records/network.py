@@ -95,7 +95,6 @@ class LayerAverage(Record, frozen=True, kw_only=True):
     mean_ns: float | None
     calls: float | None = 1.0
     median_ns: float | None = None
-    device_ns: float | None = None
     macs: float | None = None
     bytes: float | None = None
 

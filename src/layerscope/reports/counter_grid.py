@@ -154,7 +154,8 @@ def _system_text(counter: _Folded) -> str:
 
 
 def _runtime_lines(counters: list[_Folded]) -> list[tuple[str, str]]:
-    shown = [each for each in counters if each.total] or counters
+    """How many backends are installed says nothing about a model."""
+    shown = [each for each in counters if each.total and each.first.units != "backends"] or counters
     text = ", ".join(f"{each.first.name} {quantity(_runtime_total(each))}" for each in shown)
     return [("Runtime", text)] if text else []
 

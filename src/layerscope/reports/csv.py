@@ -4,6 +4,8 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import asdict
+
 from layerscope.analysis.grouping import group_layers
 from layerscope.records.spelling import spreadsheet_text
 from layerscope.reports.view import Report
@@ -21,12 +23,15 @@ _FIGURES = (
 )
 _MARKS = ("too_short", "inferred")
 _OF_A_LAYER = ("name", "op", "backend", "sources", "serves", *_FIGURES, "median_us", "p95_us", *_MARKS)
-_OF_A_GROUP = ("name", "ops", "sources", *_FIGURES, *_MARKS)
+_OF_A_SOURCE = ("name", "ops", "sources", *_FIGURES, *_MARKS)
+# A list of all its sources could be longer than a spreadsheet's cell.
+_OF_A_GROUP = ("name", "ops", "layers", *_FIGURES, *_MARKS)
 
 
 def render(report: Report) -> str:
-    fields = _OF_A_LAYER if report.options.by == "layer" else _OF_A_GROUP
-    return as_csv([("network", *fields), *_rows(report, fields)])
+    fields = {"layer": _OF_A_LAYER, "source": _OF_A_SOURCE}.get(report.options.by, _OF_A_GROUP)
+    heading = ("network", *fields)
+    return as_csv([heading, *_rows(report, heading)])
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> str:
@@ -40,7 +45,8 @@ def _rows(report: Report, fields: Sequence[str]) -> Iterator[Sequence[object]]:
     for network in report.summary.networks:
         for group in options.as_data(group_layers(network, options.by, options.depth)):
             row = network.layers[group.layers[0]] if options.by == "layer" else group
-            yield (network.name, *(getattr(row, field) for field in fields))
+            cells = asdict(row) | {"network": network.label, "layers": len(group.layers)}
+            yield [cells[field] for field in fields]
 
 
 def _cell(value: object) -> object:

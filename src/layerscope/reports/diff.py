@@ -1,40 +1,71 @@
 """The views of a comparison."""
 
-import pkgutil
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
+from msgspec.structs import replace
+
+from layerscope.analysis.diff.compare import grouped_changes
+from layerscope.analysis.diff.evidence import Evidence
 from layerscope.analysis.diff.result import Comparison
 from layerscope.errors import UsageError
 from layerscope.reports import markdown, table
 from layerscope.reports.csv import as_csv
 from layerscope.reports.diff_outline import outline
-from layerscope.reports.json import as_json
+from layerscope.reports.json import as_json, as_plain
 from layerscope.reports.view import ViewOptions
 
-_FIELDS = (
-    "name", "b_name", "op", "status", "a", "b", "a_us", "b_us", "delta_us",
-    "glue_delta_us", "significant", "inferred",
-)  # fmt: skip
+_FIGURES = ("a_us", "b_us", "delta_us", "glue_delta_us", "significant")
+_OF_A_LAYER = ("name", "b_name", "op", "status", "a", "b", *_FIGURES, "inferred")
+_OF_A_GROUP = ("name", "status", *_FIGURES)
 
 
-def render(diff: Comparison, format: str, options: ViewOptions) -> str:
+@dataclass(frozen=True)
+class DiffReport:
+    comparison: Comparison
+    evidence: Evidence
+    options: ViewOptions
+
+    def grouped(self) -> Comparison:
+        """With the groups that were asked for in place of its layers."""
+        by, depth = self.options.by, self.options.depth
+        if by == "layer":
+            return self.comparison
+        return replace(self.comparison, layers=grouped_changes(self.evidence, by, depth))
+
+
+def render(report: DiffReport, format: str) -> str:
     if format not in _VIEWS:
         raise UsageError(f"A comparison has no '{format}' view. Choose from: {', '.join(_VIEWS)}.")
-    return _VIEWS[format](diff, options)
+    return _VIEWS[format](report)
 
 
-def _csv(diff: Comparison, options: ViewOptions) -> str:
+def as_dict(report: DiffReport) -> dict[str, Any]:
+    options = report.options
+    groups = None if options.by == "layer" else as_plain(options.as_data(report.grouped().layers))
+    return {**as_plain(report.comparison), "grouped_by": options.by, "groups": groups}
+
+
+def _csv(report: DiffReport) -> str:
+    fields = _OF_A_LAYER if report.options.by == "layer" else _OF_A_GROUP
     rows = [
-        (*(getattr(layer, field) for field in _FIELDS), *(layer.interval_us or (None, None)))
-        for layer in options.as_data(diff.layers)
+        (*(getattr(layer, field) for field in fields), *(layer.interval_us or (None, None)))
+        for layer in report.options.as_data(report.grouped().layers)
     ]
-    return as_csv([(*_FIELDS, "delta_low_us", "delta_high_us"), *rows])
+    return as_csv([(*fields, "delta_low_us", "delta_high_us"), *rows])
 
 
-_VIEWS: dict[str, Callable[[Comparison, ViewOptions], str]] = {
-    "table": lambda diff, options: table.lay_out(outline(diff, options), options),
-    "json": lambda diff, options: as_json(diff),
+def _html(report: DiffReport) -> str:
+    from layerscope.reports.html import render_diff  # Slow to import, and seldom wanted.
+
+    return render_diff(report.grouped(), report.options.by)
+
+
+_VIEWS: dict[str, Callable[[DiffReport], str]] = {
+    "table": lambda report: table.lay_out(outline(report.grouped(), report.options), report.options),
+    "json": lambda report: as_json(as_dict(report)),
     "csv": _csv,
-    "markdown": lambda diff, options: markdown.lay_out(outline(diff, options)),
-    "html": lambda diff, options: pkgutil.resolve_name("layerscope.reports.html:render_diff")(diff),
+    "markdown": lambda report: markdown.lay_out(outline(report.grouped(), report.options)),
+    "html": _html,
 }

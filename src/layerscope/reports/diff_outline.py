@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from layerscope.analysis.diff.result import Comparison, LayerChange, Side
+from layerscope.analysis.grouping import By
 from layerscope.records.spelling import duration, percent, plural, significant
 from layerscope.reports.document import Block, Column, Facts, Grid, Heading, Remark, Row
 from layerscope.reports.view import ViewOptions
@@ -20,7 +21,7 @@ def outline(diff: Comparison, options: ViewOptions) -> Iterator[Block]:
     yield from (Remark(text, "quiet") for text in diff.notes)
     if diff.layers:
         shown = options.to_read(diff.layers)
-        yield _grid(diff, shown)
+        yield _grid(diff, shown, options.by)
         if text := legend(shown):
             yield Remark(text, "quiet")
 
@@ -79,9 +80,9 @@ def _describe(side: Side) -> str:
     return f"{duration(side.time_us)}, {side.label}" + (f" ({details})" if details else "")
 
 
-def change_columns(shown: list[LayerChange]) -> dict[str, Column]:
+def change_columns(shown: list[LayerChange], by: By) -> dict[str, Column]:
     columns = {
-        "name": Column("Layer", "name"),
+        "name": Column(by.capitalize(), "name"),
         "op": Column("Op", "text"),
         "a": Column("A"),
         "b": Column("B"),
@@ -95,8 +96,8 @@ def change_columns(shown: list[LayerChange]) -> dict[str, Column]:
     return columns
 
 
-def _grid(diff: Comparison, shown: list[LayerChange]) -> Grid:
-    columns = change_columns(shown)
+def _grid(diff: Comparison, shown: list[LayerChange], by: By) -> Grid:
+    columns = change_columns(shown, by)
 
     def row(cells: dict[str, str], quiet: bool) -> Row:
         return Row([cells.get(key, "") for key in columns], "quiet" if quiet else "plain")

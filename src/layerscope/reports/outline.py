@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from layerscope.analysis.summary import Finding, NetworkSummary, ScopeSummary, Summary
+from layerscope.analysis.summary import Finding, Latency, NetworkSummary, ScopeSummary, Summary
 from layerscope.records.definitions import Machine
 from layerscope.records.network import Tensor
 from layerscope.records.spelling import duration, plural, quantity
@@ -20,7 +20,7 @@ def outline(report: Report) -> Iterator[Block]:
     if summary.complete:
         yield from map(Remark, summary.notes)
     for network in summary.networks:
-        yield Heading(network.name, describe_engine(network, summary.machine))
+        yield Heading(network.label, describe_engine(network, summary.machine))
         yield Facts(network_facts(network))
         yield from (Remark(note, "quiet") for note in network.notes)
         yield from layer_blocks(network, report.options)
@@ -71,8 +71,15 @@ def network_facts(network: NetworkSummary) -> list[tuple[str, str]]:
 def _latency(network: NetworkSummary) -> str:
     if not (latency := network.latency):
         return "never ran" if network.inferences == 0 else "unknown: there are no runs without a profiler"
-    spread = f"min {duration(latency.min_us)}, p95 {duration(latency.p95_us)}, p99 {duration(latency.p99_us)}"
+    known = {"min": latency.min_us} | supported_percentiles(latency)
+    spread = ", ".join(f"{name} {duration(time)}" for name, time in known.items())
     return f"{duration(latency.median_us)} median ({spread}), {plural(latency.count, 'run')}"
+
+
+def supported_percentiles(latency: Latency) -> dict[str, float]:
+    """With fewer runs, a percentile is only a point between the slowest two."""
+    percentiles = (("p95", latency.p95_us, 20), ("p99", latency.p99_us, 100))
+    return {name: time for name, time, fewest in percentiles if latency.count >= fewest}
 
 
 def _profiled(network: NetworkSummary) -> str:
@@ -81,8 +88,8 @@ def _profiled(network: NetworkSummary) -> str:
         parts.append(f"{duration(network.profiled_us)} mean")
     if network.profiled_inferences:
         parts.append(plural(network.profiled_inferences, "run"))
-    if network.overhead is not None:
-        parts.append(f"profiler overhead {network.overhead - 1:+.0%}")
+    if network.overhead_ratio is not None:
+        parts.append(f"profiler overhead {network.overhead_ratio - 1:+.0%}")
     return ", ".join(parts)
 
 

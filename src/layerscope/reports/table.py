@@ -18,7 +18,7 @@ _STYLES = {"plain": "", "quiet": "dim", "warning": "yellow"}
 _GAP = 2
 _WEIGHTS = {"name": 3, "text": 1}
 _NARROWEST = {"name": 12, "text": 7}
-_WHOLE_TEXT = 11
+_WHOLE_TEXT = 14
 _READABLE_NAME = 20
 
 

@@ -22,6 +22,7 @@ DEFAULT_TOP = 15
 
 _Row = TypeVar("_Row")
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html", ".htm": "html"}
+_TEXT_SUFFIXES = ("", ".txt", ".log")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,16 @@ class Report:
 
 def format_for(output: Path | None) -> str:
     """The format that an output file's name asks for."""
-    return _SUFFIXES.get(output.suffix.lower(), "table") if output else "table"
+    if not output or output.suffix.lower() in _TEXT_SUFFIXES:
+        return "table"
+    if not names_a_view(output):
+        endings = ", ".join([*_SUFFIXES, ".txt"])
+        raise UsageError(f"The ending of {output} names no format. Use one of {endings}, or give --format.")
+    return _SUFFIXES[output.suffix.lower()]
+
+
+def names_a_view(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
 
 
 def render(report: Report, format: str) -> str:

@@ -1,14 +1,12 @@
 """What a backend implements. A backend wraps an engine, or is only a source of counters."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any
 
 from layerscope.errors import ModelError
 from layerscope.runtime.backend_model import BackendModel
 from layerscope.runtime.engine.executable import Executable
-from layerscope.runtime.engine.watching import Watcher
 from layerscope.runtime.service.backend_profiling import BackendProfiling
 
 
@@ -25,12 +23,6 @@ class Backend:
 
     id: str
 
-    engine_modules: tuple[str, ...] = ()
-    """The modules through which a program uses the engine. `watch` is called once each is imported.
-
-    Both are for layerscope's own backends, as is `Executable`: they may change in any release.
-    """
-
     def accepts(self, model: Any) -> bool:
         """Whether to choose this backend for a model when no engine is named.
 
@@ -41,10 +33,6 @@ class Backend:
     def load(self, model: Any, options: LoadOptions) -> BackendModel | Executable:
         """Load a model, or raise a LayerscopeError with the cause and the fix."""
         raise ModelError(f"The '{self.id}' backend only supplies counters. Choose an engine with --engine.")
-
-    def watch(self, module: ModuleType, watcher: Watcher) -> Callable[[], None]:
-        """Start recording the program's own use of `module`. Return the function that undoes it."""
-        return lambda: None
 
     # Each Runtime calls the hooks below on its sampler thread, one at a time, with a handle of its own.
     # A backend that raises or hangs in one is set aside: it is asked for no more counters.

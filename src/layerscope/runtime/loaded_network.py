@@ -38,10 +38,6 @@ class LoadedNetwork:
         self._collection_due = False
 
     def run(self, inputs: Any) -> Any:
-        """Run one inference and return the engine's outputs.
-
-        It gives layer times while `profiler` is enabled or the Runtime's timeline is on.
-        """
         if not self.loaded:
             raise UsageError(f"{self.recorder.network.name} was unloaded. Load it again to run it.")
         with unwatched:
@@ -51,7 +47,6 @@ class LoadedNetwork:
             return self.run_plain(bound)[0]
 
     def unload(self) -> None:
-        """Free the model. Its profiler keeps what it has."""
         with self._profiling, ExitStack() as stack, unwatched:
             if self.loaded:
                 self.loaded = False

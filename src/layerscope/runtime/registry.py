@@ -54,11 +54,6 @@ class BackendRegistry:
             raise UsageError(f"There is no backend '{backend_id}'. Choose from: {', '.join(self._backends)}.")
         return self._backends[backend_id]
 
-    def observe(self, observer: Observer) -> Callable[[], None]:
-        """Tell `observer` of each change from now on. Returns the function that ends this."""
-        self._observers.append(observer)
-        return lambda: self._observers.remove(observer)
-
     def __contains__(self, backend_id: object) -> bool:
         return backend_id in self._backends
 
@@ -67,3 +62,9 @@ class BackendRegistry:
 
     def __len__(self) -> int:
         return len(self._backends)
+
+
+def observe(registry: BackendRegistry, observer: Observer) -> Callable[[], None]:
+    """Tell `observer` of each change, until the returned function is called. A method would be public."""
+    registry._observers.append(observer)
+    return lambda: registry._observers.remove(observer)

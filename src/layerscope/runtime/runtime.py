@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from layerscope.errors import ModelError, OutputError, UsageError
+from layerscope.formats.output import PathLike
 from layerscope.runtime.backend import Backend, LoadOptions
 from layerscope.runtime.backend_model import BackendModel, PlugInExecutable
 from layerscope.runtime.engine.model_files import check_model_file
@@ -16,7 +17,7 @@ from layerscope.runtime.engine.watching import unwatched
 from layerscope.runtime.loaded_network import LoadedNetwork
 from layerscope.runtime.machine import describe_machine
 from layerscope.runtime.registry import BackendRegistry
-from layerscope.runtime.service.service import DEFAULT_PERIOD_MS, ProfilingOptions, ProfilingService
+from layerscope.runtime.service.service import ProfilingOptions, ProfilingService
 from layerscope.runtime.service.sinks import CaptureFile, Sink
 from layerscope.runtime.service.states import State
 from layerscope.runtime.wire.connect import ConnectLike, Connector, as_connect
@@ -25,28 +26,20 @@ _open_runtimes: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
 
 
 class Runtime:
-    """Loads networks, and profiles them and every backend's counters until it is closed."""
+    """What is behind `layerscope.Runtime`, which describes the arguments."""
 
     def __init__(
         self,
-        capture: str | os.PathLike[str] | None = None,
+        capture: PathLike | None = None,
         *,
         registry: BackendRegistry | None = None,
         sinks: Sequence[Sink] = (),
         connect: ConnectLike = None,
         join: bool = False,
-        enabled: bool = True,
-        timeline: bool = False,
-        counters: bool = True,
-        period_ms: float = DEFAULT_PERIOD_MS,
+        **profiling: Any,
     ) -> None:
-        """`capture` is the file to write or, with `join`, to add to.
-
-        With `timeline`, every inference gives layer times. With `counters`, the capture and the other
-        `sinks` get a sample of every counter each `period_ms`. With `connect`, the profile also
-        streams to gatord or `layerscope listen`.
-        """
-        options = ProfilingOptions(enabled=enabled, timeline=timeline, counters=counters, period_ms=period_ms)
+        """`sinks` get all that the capture does. `profiling` are fields of ProfilingOptions."""
+        options = ProfilingOptions(**profiling)
         self.registry = BackendRegistry.installed() if registry is None else registry
         self._pid = os.getpid()
         self._networks: list[LoadedNetwork] = []
@@ -64,25 +57,13 @@ class Runtime:
 
     @property
     def write_error(self) -> OutputError | None:
-        """Why the capture file stopped, if it did. It was logged as a warning."""
         return self._file.error if self._file else None
 
     @property
     def state(self) -> State:
-        """That of Arm NN's profiling service."""
         return self.service.state
 
-    def configure(
-        self,
-        *,
-        enabled: bool | None = None,
-        timeline: bool | None = None,
-        counters: bool | None = None,
-        period_ms: float | None = None,
-    ) -> None:
-        """Change the options that are given."""
-        given = {"enabled": enabled, "timeline": timeline, "counters": counters, "period_ms": period_ms}
-        changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    def configure(self, **changes: Any) -> None:
         self.service.configure(dataclasses.replace(self.service.options, **changes))
 
     def load(
@@ -93,14 +74,13 @@ class Runtime:
         threads: int | None = None,
         options: Mapping[str, str] | None = None,
     ) -> LoadedNetwork:
-        """Load a model file or object, on the engine that its kind suggests unless one is named."""
         if self.service.closed:
             raise UsageError("This Runtime is closed, or belongs to a parent process. Start a new one.")
         if threads is not None and threads < 1:
             raise UsageError(f"Cannot run on {threads} threads. Give 1 or more.")
         if isinstance(model, str | os.PathLike):
             model = Path(model)
-        backend = self.registry.get(engine) if engine else self._backend_for(model)
+        backend = self._engine_called(engine) if engine else self._backend_for(model)
         settings = {key: str(value) for key, value in (options or {}).items()}
         with unwatched:
             executable = backend.load(model, LoadOptions(threads=threads, options=settings))
@@ -111,7 +91,6 @@ class Runtime:
         return network
 
     def close(self) -> None:
-        """Unload every network and finish the capture."""
         if self.service.closed:
             return
         with ExitStack() as stack:
@@ -133,6 +112,13 @@ class Runtime:
                 runtime.service.abandon()
                 if runtime._file:
                     runtime._file.abandon()
+
+    def _engine_called(self, name: str) -> Backend:
+        for backend in self.registry:
+            if backend.id.casefold() == name.casefold():
+                return backend
+        engines = (each.id for each in self.registry if type(each).load is not Backend.load)
+        raise UsageError(f"There is no engine '{name}'. Choose from: {', '.join(engines)}.")
 
     def _backend_for(self, model: Any) -> Backend:
         for backend in self.registry:

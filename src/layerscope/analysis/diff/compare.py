@@ -1,29 +1,27 @@
 """Puts alignment and evidence together."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+
+from msgspec import structs
 
 from layerscope.analysis.diff.alignment import AlignedGroup, align
 from layerscope.analysis.diff.evidence import Evidence, SideEvidence
 from layerscope.analysis.diff.result import Comparison, LayerChange, Part, Side
 from layerscope.analysis.diff.verdict import ratio_bounds, verdict_of
+from layerscope.analysis.grouping import By, dividing_depth, group_name
 from layerscope.analysis.op_kinds import unquantised_name
 from layerscope.analysis.statistics import Estimate, stand_out
-from layerscope.analysis.summary import LayerSummary
+from layerscope.analysis.summary import LayerSummary, summarise_machine
 from layerscope.records.network import spell_shape
 
 
 def compare(evidence: Evidence, labels: tuple[str, str]) -> Comparison:
     a, b = evidence.a, evidence.b
-    # Against a side with no layer times, every layer of the other would seem to be added or removed.
-    groups = align(a.network, b.network) if a.layer_us.any() and b.layer_us.any() else []
-    estimates = [_estimate(group, evidence) for group in groups]
-    changes = [_change(group, evidence, each) for group, each in zip(groups, estimates, strict=True)]
-    marks = stand_out(estimates, [each.a_us + each.b_us for each in changes])
-    for change, mark in zip(changes, marks, strict=True):
-        change.significant = mark
-    changes.sort(key=lambda each: -abs(each.delta_us))
+    groups = _aligned(evidence)
+    changes = _largest_first(_changes(groups, evidence))
     matched = [each for each in changes if each.status == "matched"]
     ratio, interval = math.exp(evidence.log_ratio.value), ratio_bounds(evidence.log_ratio)
     delta = b.time_us - a.time_us
@@ -43,6 +41,41 @@ def compare(evidence: Evidence, labels: tuple[str, str]) -> Comparison:
     )
 
 
+def grouped_changes(evidence: Evidence, by: By, depth: int | None) -> list[LayerChange]:
+    """The aligned groups added up further. Each goes where A's layer does, or else B's."""
+    if by == "module" and depth is None:
+        depth = dividing_depth(evidence.a.network)
+    merged: dict[str, AlignedGroup] = defaultdict(AlignedGroup)
+    for group in _aligned(evidence):
+        whole = merged[group_name(next(_principals(group, evidence)), by, depth)]
+        whole.glue |= group.glue
+        for side in (0, 1):
+            whole.layers[side].extend(group.layers[side])
+    changes = zip(merged, _changes(list(merged.values()), evidence), strict=True)
+    return _largest_first([structs.replace(change, name=name, op=None) for name, change in changes])
+
+
+def _aligned(evidence: Evidence) -> list[AlignedGroup]:
+    """Against a side with no layer times, every layer of the other would seem to be added or removed."""
+    a, b = evidence.a, evidence.b
+    return align(a.network, b.network) if a.layer_us.any() and b.layer_us.any() else []
+
+
+def _changes(groups: list[AlignedGroup], evidence: Evidence) -> list[LayerChange]:
+    estimates = [_estimate(group, evidence) for group in groups]
+    changes = [_change(group, evidence, each) for group, each in zip(groups, estimates, strict=True)]
+    marks = stand_out(estimates, [each.a_us + each.b_us for each in changes])
+    for change, mark in zip(changes, marks, strict=True):
+        # However unsteady its time, a layer that only one side has is a real change.
+        one_sided = change.status != "matched" and bool(change.delta_us)
+        change.significant = mark if mark is None else mark or one_sided
+    return changes
+
+
+def _largest_first(changes: list[LayerChange]) -> list[LayerChange]:
+    return sorted(changes, key=lambda each: -abs(each.delta_us))
+
+
 def _side(label: str, side: SideEvidence, aligned_us: float | None) -> Side:
     network = side.network
     return Side(
@@ -52,7 +85,7 @@ def _side(label: str, side: SideEvidence, aligned_us: float | None) -> Side:
         engine_version=network.engine_version,
         threads=network.threads,
         inputs=network.inputs,
-        machine=side.machine,
+        machine=summarise_machine(side.machine),
         time_us=side.time_us,
         runs=side.runs,
         aligned_share=None if aligned_us is None else min(aligned_us / float(side.layer_us.sum()), 1.0),

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from layerscope.records.definitions import Machine
+from layerscope.analysis.summary import MachineSummary
 from layerscope.records.network import Tensor
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
@@ -55,7 +55,7 @@ class Side(Struct, kw_only=True):
     engine_version: str | None
     threads: int | None
     inputs: tuple[Tensor, ...]
-    machine: Machine | None
+    machine: MachineSummary | None
     time_us: float
     """One inference, on the comparison's basis."""
     runs: int | None

@@ -19,6 +19,7 @@ from layerscope.analysis.summary import NetworkSummary
 from layerscope.records.definitions import Machine
 
 _TIGHT = 1 / 3
+_MUCH_WAITING = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,8 @@ class Turn:
     """Times of plain runs, in microseconds. Each block ran next to the other side's of the same position."""
     warmup: int = 0
     """How many runs it would have been enough to warm up with."""
+    waited: float = 0.0
+    """The part of its plain runs' time for which a thread was waiting for a core."""
 
 
 Round = tuple[Turn, Turn]
@@ -76,13 +79,23 @@ def evidence_of_rounds(rounds: Sequence[Round]) -> Evidence:
         log_ratio=estimate,
         change_of=lambda old, new: of_rounds(tables[1][:, new].sum(axis=1) - tables[0][:, old].sum(axis=1)),
         notes=list(_notes(a.network.notes, b.network.notes)),
-        warnings=[],
+        warnings=list(_crowding(rounds)),
     )
 
 
 def _notes(a: Sequence[str], b: Sequence[str]) -> Iterator[str]:
     for note in dict.fromkeys([*a, *b]):
         yield note if note in a and note in b else f"{'A' if note in a else 'B'}: {note}"
+
+
+def _crowding(rounds: Sequence[Round]) -> Iterator[str]:
+    """Taking turns cancels a disturbance only if it hits both sides alike."""
+    a, b = np.minimum(np.median([[turn.waited for turn in each] for each in rounds], axis=0), 1)
+    if max(a, b) >= _MUCH_WAITING:
+        yield (
+            f"A waited for a core for {a:.0%} of its time and B for {b:.0%}, so the ratio may not hold with "
+            "cores to spare. Stop other programs, or use fewer --threads."
+        )
 
 
 def _levelled(tables: list[Floats]) -> list[Floats]:

@@ -1,5 +1,6 @@
 """Evidence from two recordings that were made apart."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from layerscope.analysis.diff.evidence import Evidence, SideEvidence, layer_column, on_device
 from layerscope.analysis.diff.result import Basis
 from layerscope.analysis.layer_times import Floats, layer_times
-from layerscope.analysis.networks import summarise_network
+from layerscope.analysis.networks import network_label, summarise_network
 from layerscope.analysis.runs import Warmup, select_runs
 from layerscope.analysis.statistics import FEWEST_RUNS, Centre, Estimate, of_series, stretches
 from layerscope.errors import UsageError
@@ -98,42 +99,35 @@ def choose_networks(sides: Sequence[tuple[str, Recording]], name: str | None) ->
     """The network that `name` picks on each side that has several, or else the only one that ran."""
     candidates = [_that_ran(label, recording) for label, recording in sides]
     if name is not None and not any(_called(networks, name) for networks in candidates):
-        known = ", ".join(dict.fromkeys(each.name for networks in candidates for each in networks))
+        known = ", ".join(dict.fromkeys(each for networks in candidates for each in networks))
         raise UsageError(f"Neither side has a network called '{name}'. Choose from: {known}.")
     chosen = []
     for (label, _), networks in zip(sides, candidates, strict=True):
-        fitting = networks if name is None or len(networks) == 1 else _called(networks, name)
+        fitting = list(networks.values()) if name is None or len(networks) == 1 else _called(networks, name)
         if len(fitting) != 1:
-            names = ", ".join(_unique_names(networks))
+            names = ", ".join(networks)
             raise UsageError(f"{label} holds {len(networks)} networks. Choose one with --network: {names}.")
         chosen.append(fitting[0])
     return chosen
 
 
-def _that_ran(label: str, recording: Recording) -> list[Network]:
+def _that_ran(label: str, recording: Recording) -> dict[str, Network]:
+    """By label."""
     tables = recording.inferences, recording.executions, recording.kernels
     ran = {*recording.averages, *(each for table in tables for each in np.unique(table["network"]).tolist())}
     if not ran:
         raise UsageError(f"{label} holds no run of a network, so there is nothing to compare. Record one.")
-    return [network for network in recording.networks if network.id in ran]
+    return {network_label(recording, each): each for each in recording.networks if each.id in ran}
 
 
-def _unique_names(networks: list[Network]) -> list[str]:
-    """A model that was loaded several times is NAME#1, NAME#2 and so on."""
-    names = [network.name for network in networks]
-    return [
-        f"{name}#{names[: index + 1].count(name)}" if names.count(name) > 1 else name
-        for index, name in enumerate(names)
-    ]
+def _called(networks: dict[str, Network], name: str) -> list[Network]:
+    exact = [each for label, each in networks.items() if name in (label, each.name)]
+    return exact or [each for each in networks.values() if _spellings(name) & _spellings(each.name)]
 
 
-def _called(networks: list[Network], name: str) -> list[Network]:
-    named = list(zip(_unique_names(networks), networks, strict=True))
-    exact = [network for unique, network in named if name in (unique, network.name)]
-    wanted = name.casefold()
-    return exact or [
-        each for _, each in named if wanted in (each.name.casefold(), each.name.casefold().rpartition(".")[0])
-    ]
+def _spellings(name: str) -> set[str]:
+    """People give a model's name with or without its file's ending. The 5 of `v1.5` is none."""
+    return {name.casefold(), re.sub(r"\.[a-z]\w*$", "", name.casefold())}
 
 
 def _common_basis(a: SavedSide, b: SavedSide) -> Basis:

@@ -6,18 +6,20 @@ from msgspec.structs import replace
 
 from layerscope.analysis.findings import devices, layers, resources, timing, trust
 from layerscope.analysis.findings.case import Case, Lead
-from layerscope.analysis.runs import Warmup
+from layerscope.analysis.runs import Warmup, rests_on_a_cold_run
 from layerscope.analysis.summary import Finding, Summary
 from layerscope.records.recording import Recording
 
 MOST_FINDINGS = 5
 
-NETWORK_RULES = (
+LAYER_RULES = (
     layers.dominant_layer,
     layers.dominant_op,
     layers.glue,
     layers.low_mac_rate,
     layers.tiny_layers,
+)
+NETWORK_RULES = (
     devices.cpu_fallback,
     devices.backend_switches,
     timing.cold_start,
@@ -41,7 +43,8 @@ def _leads(recording: Recording, summary: Summary, warmup: Warmup) -> Iterator[L
     yield from filter(None, (rule(recording, summary) for rule in CAPTURE_RULES))
     for network, figures in zip(recording.networks, summary.networks, strict=True):
         case = Case(recording, network, figures, warmup)
-        for lead in filter(None, (rule(case) for rule in NETWORK_RULES)):
-            named = f"{network.name}: " if len(recording.networks) > 1 else ""
-            finding = replace(lead.finding, network=network.name, message=named + lead.finding.message)
+        rules = NETWORK_RULES if rests_on_a_cold_run(network, case.runs) else LAYER_RULES + NETWORK_RULES
+        for lead in filter(None, (rule(case) for rule in rules)):
+            named = f"{figures.label}: " if len(recording.networks) > 1 else ""
+            finding = replace(lead.finding, network=figures.label, message=named + lead.finding.message)
             yield Lead(lead.stake_us, finding)

@@ -64,7 +64,7 @@ def _sampled(case: Case, name: str) -> list[tuple[int | None, Table]]:
 
 def high_overhead(case: Case) -> Lead | None:
     network = case.network
-    if not network.overhead or network.overhead < _HIGH_OVERHEAD:
+    if not network.overhead_ratio or network.overhead_ratio < _HIGH_OVERHEAD:
         return None
     if min(len(case.runs.plain), len(case.runs.profiled)) < FEWEST_RUNS:
         return None
@@ -72,9 +72,10 @@ def high_overhead(case: Case) -> Lead | None:
     return lead(
         "profiler-overhead",
         # Once it is corrected for, what is left at stake is the correction's own error.
-        case.stake((1 - 1 / network.overhead) * (0.25 if corrected else 1)),
-        f"The profiler makes a run {network.overhead:.1f} times as long, so short layers' times are rough.",
-        evidence=f"A run takes {duration(case.run_us * network.overhead)} with it, "
+        case.stake((1 - 1 / network.overhead_ratio) * (0.25 if corrected else 1)),
+        f"The profiler makes a run {network.overhead_ratio:.1f} times as long, "
+        "so short layers' times are rough.",
+        evidence=f"A run takes {duration(case.run_us * network.overhead_ratio)} with it, "
         f"and {duration(case.run_us)} without.",
         next_step="Judge a change by its latency, with layerscope diff, and read layers in groups: --by op.",
     )
@@ -90,8 +91,8 @@ def unattributed_time(case: Case) -> Lead | None:
     ):
         return None
     # The profiler's own work between layers is no time of the model's.
-    if network.overhead:
-        added = network.profiled_us * max(1 - 1 / network.overhead, 0)
+    if network.overhead_ratio:
+        added = network.profiled_us * max(1 - 1 / network.overhead_ratio, 0)
     else:
         added = _PROFILER_US_AN_EVENT * (1 + sum(case.calls(layer) for layer, _ in case.timed))
     outside = max(network.unattributed_us - added, 0)

@@ -7,12 +7,13 @@ from typing import Any
 
 from layerscope.backends.litert.executable import load_model
 from layerscope.backends.litert.watch import watch_module
-from layerscope.runtime.backend import Backend, LoadOptions
+from layerscope.runtime.backend import LoadOptions
 from layerscope.runtime.engine.executable import Executable
 from layerscope.runtime.engine.watching import Watcher
+from layerscope.runtime.engine_backend import EngineBackend
 
 
-class LiteRtBackend(Backend):
+class LiteRtBackend(EngineBackend):
     id = "litert"
     engine_modules = ("ai_edge_litert.interpreter", "ai_edge_litert.compiled_model")
 

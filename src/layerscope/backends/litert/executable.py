@@ -27,7 +27,7 @@ from layerscope.records.tables import EXECUTIONS, Table, make_table
 from layerscope.runtime.backend import LoadOptions
 from layerscope.runtime.engine.executable import Executable, TimedRun
 from layerscope.runtime.engine.inputs import InputSpec
-from layerscope.runtime.engine.model_files import check_model_file, file_sha256
+from layerscope.runtime.engine.model_files import check_model_file, with_file
 
 _BATCH_RUNS = 256
 _LOOKUPS = {"GATHER": (1, 0), "EMBEDDING_LOOKUP": (0, 1)}
@@ -40,7 +40,7 @@ def load_model(path: Any, options: LoadOptions) -> "LiteRtModel":
     settings = read_settings(options)
     check_model_file(path)
     model = LiteRtModel(path.read_bytes(), path.name, settings)
-    model.network = replace(model.network, model_path=str(path), model_sha256=file_sha256(path))
+    model.network = with_file(model.network, path)
     return model
 
 

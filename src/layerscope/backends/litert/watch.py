@@ -14,6 +14,7 @@ from layerscope.backends.hashing import hash_later
 from layerscope.backends.litert.profiler import engine_version
 from layerscope.backends.litert.settings import ENGINE
 from layerscope.records.network import Network
+from layerscope.runtime.engine.model_files import named_after
 from layerscope.runtime.engine.patches import Patches
 from layerscope.runtime.engine.watching import Watcher, unwatched
 from layerscope.runtime.network_recorder import NetworkRecorder
@@ -98,7 +99,7 @@ class _Hooks:
     def _meet(self, owner: Any, path: Path | None = None, **facts: Any) -> _Model:
         network = Network(name=type(owner).__name__, engine=ENGINE, engine_version=engine_version(), **facts)
         if path:
-            network = replace(network, name=path.name, model_path=str(path.absolute()))
+            network = named_after(network, path)
         self._models[owner] = model = _Model(replace(network, notes=(_NOTE,)))
         weakref.finalize(owner, model.close).atexit = False
         return model

@@ -6,12 +6,13 @@ from types import ModuleType
 from typing import Any
 
 from layerscope.errors import ModelError
-from layerscope.runtime.backend import Backend, LoadOptions
+from layerscope.runtime.backend import LoadOptions
 from layerscope.runtime.engine.executable import Executable
 from layerscope.runtime.engine.watching import Watcher
+from layerscope.runtime.engine_backend import EngineBackend
 
 
-class OnnxRuntimeBackend(Backend):
+class OnnxRuntimeBackend(EngineBackend):
     id = "onnxruntime"
     engine_modules = ("onnxruntime",)
 

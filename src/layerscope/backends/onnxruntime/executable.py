@@ -33,7 +33,7 @@ from layerscope.records.network import Network
 from layerscope.records.tables import EXECUTIONS, NO_INFERENCE, Table, make_table
 from layerscope.runtime.backend import LoadOptions
 from layerscope.runtime.engine.executable import Executable, TimedRun
-from layerscope.runtime.engine.model_files import check_model_file, file_sha256
+from layerscope.runtime.engine.model_files import check_model_file, with_file
 
 _OWN_EVENTS = 2
 # A new session is cold for two runs: the first plans its memory, and the second allocates to that plan.
@@ -44,13 +44,7 @@ def load_model(path: Path, options: LoadOptions) -> Executable:
     check_model_file(path)
     require("onnx", "onnx")
     executable = OnnxExecutable(path, SessionSetup.parse(options))
-    executable.network = replace(
-        executable.network,
-        name=path.stem,
-        model_path=str(path),
-        model_sha256=file_sha256(path),
-        settings=dict(options.options),
-    )
+    executable.network = replace(with_file(executable.network, path), settings=dict(options.options))
     return executable
 
 

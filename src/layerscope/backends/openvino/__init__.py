@@ -7,12 +7,13 @@ from typing import Any
 
 from layerscope.backends.openvino.executable import load_model
 from layerscope.backends.openvino.watch import watch_module
-from layerscope.runtime.backend import Backend, LoadOptions
+from layerscope.runtime.backend import LoadOptions
 from layerscope.runtime.engine.executable import Executable
 from layerscope.runtime.engine.watching import Watcher
+from layerscope.runtime.engine_backend import EngineBackend
 
 
-class OpenVinoBackend(Backend):
+class OpenVinoBackend(EngineBackend):
     id = "openvino"
     engine_modules = ("openvino",)
 

@@ -26,7 +26,7 @@ from layerscope.records.network import Averages, Network
 from layerscope.runtime.backend import LoadOptions
 from layerscope.runtime.engine.executable import Executable, TimedRun
 from layerscope.runtime.engine.inputs import InputSpec
-from layerscope.runtime.engine.model_files import check_model_file, file_sha256
+from layerscope.runtime.engine.model_files import check_model_file, with_file
 
 
 def load_model(model: Any, options: LoadOptions) -> "OpenVinoModel":
@@ -50,9 +50,7 @@ def load_model(model: Any, options: LoadOptions) -> "OpenVinoModel":
     loaded = OpenVinoModel(model, compiled, target, read_user_model(path))
     loaded.network = replace(loaded.network, load_ns=load_ns, engine_version=engine_version(openvino))
     if path:
-        loaded.network = replace(
-            loaded.network, name=path.name, model_path=str(path), model_sha256=file_sha256(path)
-        )
+        loaded.network = with_file(loaded.network, path)
     return loaded
 
 

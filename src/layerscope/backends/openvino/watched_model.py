@@ -25,6 +25,7 @@ from layerscope.backends.openvino.source_graph import SourceGraph, order_made, r
 from layerscope.backends.openvino.user_model import read_user_model
 from layerscope.errors import MissingExtraError
 from layerscope.records.network import Network, Tensor
+from layerscope.runtime.engine.model_files import named_after
 from layerscope.runtime.engine.watching import Watcher
 
 _TOO_LATE = "No layer times: the model was compiled before the profile began, or imported as a compiled blob."
@@ -157,16 +158,16 @@ def _describe(openvino: Any, compiled: Any, origin: Origin | None) -> Network:
     devices = compiled.get_property("EXECUTION_DEVICES")
     device = devices if isinstance(devices, str) else ",".join(devices)
     facts = describe_compiled(compiled, device, {})
-    return Network(
-        name=path.name if path else compiled.get_property("NETWORK_NAME"),
+    network = Network(
+        name=compiled.get_property("NETWORK_NAME"),
         engine=ENGINE,
         engine_version=engine_version(openvino),
-        model_path=str(path) if path else None,
         load_ns=origin.load_ns if origin else None,
         resolution_ns=counters.RESOLUTION_NS,
         settings=facts["settings"],
         threads=facts["threads"],
     )
+    return named_after(network, path) if path else network
 
 
 def _inputs_of(request: Any) -> tuple[Tensor, ...]:

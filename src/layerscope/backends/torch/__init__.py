@@ -9,9 +9,10 @@ from typing import Any
 
 from layerscope.errors import ModelError
 from layerscope.extras import require
-from layerscope.runtime.backend import Backend, LoadOptions
+from layerscope.runtime.backend import LoadOptions
 from layerscope.runtime.engine.executable import Executable
 from layerscope.runtime.engine.watching import Watcher
+from layerscope.runtime.engine_backend import EngineBackend
 
 # Files of weights are accepted too, so that they get a message that says what is needed.
 _SUFFIXES = (".pt", ".pt2", ".pth", ".ptl", ".jit", ".torchscript", ".ckpt", ".safetensors", ".py")
@@ -19,7 +20,7 @@ _SUFFIXES = (".pt", ".pt2", ".pth", ".ptl", ".jit", ".torchscript", ".ckpt", ".s
 log = logging.getLogger(__name__)
 
 
-class TorchBackend(Backend):
+class TorchBackend(EngineBackend):
     id = "torch"
     engine_modules = ("torch",)
 

@@ -47,7 +47,7 @@ def find_model(model: Any) -> Model:
     if model.suffix == ".py":
         raise ModelError(f"{model} is a Python file. {_WRITE_A_FUNCTION}")
     found = _from_object(_read(model), str(model))
-    return replace(found, name=model.name, path=model, sha256=file_sha256(model))
+    return replace(found, name=model.stem, path=model, sha256=file_sha256(model))
 
 
 def reason(error: BaseException) -> str:

@@ -5,14 +5,23 @@ from typing import Any
 
 import click
 
+from layerscope.analysis.grouping import By
 from layerscope.api.diff import diff
 from layerscope.cli import tell
-from layerscope.cli.options import FILE, format_option, input_options, warmup_option
+from layerscope.cli.options import (
+    FILE,
+    SECONDS,
+    input_options,
+    output_option,
+    view_options,
+)
 from layerscope.cli.terminal import deliver, screen, showing_progress
 from layerscope.formats.output import refuse_to_overwrite, replacing
 from layerscope.reports.view import format_for
 
 GATE_FAILED = 1
+
+_ONE_LINE = 200
 
 
 def _one_or_pair(convert: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,9 +51,7 @@ def _options_by_side(options: dict[str, str]) -> Any:
 @click.command("diff")
 @click.argument("a", type=FILE)
 @click.argument("b", type=FILE, required=False)
-@click.option("-o", "--output", type=FILE, metavar="OUT", help="Write here. Its ending sets the format.")
-@format_option
-@click.option("--top", type=click.IntRange(min=0), metavar="N", help="Show the N largest changes; 0 for all.")
+@output_option
 @click.option(
     "--fail-above", metavar="5%", help="Exit with 1 if B is, with confidence, slower by more than this."
 )
@@ -60,17 +67,19 @@ def _options_by_side(options: dict[str, str]) -> Any:
 )
 @click.option(
     "--seconds",
-    type=click.FloatRange(min=0, min_open=True),
+    type=SECONDS,
     metavar="S",
     help="Stop measuring after this long, even if the result is still unclear.  [default: 20]",
 )
 @input_options
-@warmup_option
+@view_options
 def command(
     a: Path,
     b: Path | None,
     output: Path | None,
     format: str | None,
+    by: By,
+    depth: int | None,
     top: int | None,
     options: dict[str, str],
     **how: Any,
@@ -80,17 +89,20 @@ def command(
     A and B are each a model, a capture or another tool's profile. With one model, give a pair of settings:
     --engine onnxruntime,openvino or --threads 1,2, or an option for one side: --option b:optimization=basic.
     """
-    refuse_to_overwrite(output, *filter(None, (a, b, how["inputs"])))
+    refuse_to_overwrite(output, a, b, how["inputs"])
+    format = format or format_for(output)
     # Entered first, so that an unwritable path is refused before anything is measured.
     with replacing(output) if output else nullcontext() as draft:
         with showing_progress() as progress:
             result = diff(a, b, options=_options_by_side(options), progress=progress, **how)
-        format = format or format_for(output)
-        deliver(result.render(format, top=top, **screen(output)), draft)
+        deliver(result.render(format, by=by, depth=depth, top=top, **screen(output)), draft)
     gate = result.gate
     if output or format != "table":
         for warning in result.warnings:
             tell(f"Warning: {warning}")
+    if output:
+        verdict = result.render(width=_ONE_LINE).partition("\n")[0]
+        tell(f"{verdict}\nWrote {output}")
     if gate and gate.outcome != "passed":
         tell(gate.message if gate.outcome == "failed" else f"Warning: {gate.message}")
     if gate and gate.outcome == "failed":

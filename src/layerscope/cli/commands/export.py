@@ -6,7 +6,7 @@ import click
 
 from layerscope.api.capture import load
 from layerscope.cli import tell
-from layerscope.cli.options import FILE
+from layerscope.cli.options import FILE, model_option
 from layerscope.exports import export_formats
 from layerscope.formats.output import refuse_to_overwrite
 
@@ -31,12 +31,7 @@ def _range(ctx: click.Context, param: click.Parameter, text: str | None) -> rang
     help="Only these runs of each network, counted from 0, both ends included: 10-19, 10- or 10.",
 )
 @click.option("--details", is_flag=True, help="With armnn-json, add each layer's tensors and parameters.")
-@click.option(
-    "--model",
-    type=FILE,
-    metavar="FILE",
-    help="The model behind an ONNX Runtime profile, for its names and MACs.",
-)
+@model_option
 def command(
     file: Path, format: str, output: Path, inferences: range | None, details: bool, model: Path | None
 ) -> None:

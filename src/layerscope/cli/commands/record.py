@@ -1,23 +1,17 @@
-import traceback
 from pathlib import Path
 from typing import Any
 
 import click
 
-from layerscope.analysis.runs import Warmup
-from layerscope.api.capture import load
 from layerscope.cli import tell
 from layerscope.cli.connect_options import connect_options
-from layerscope.cli.options import capture_option, view_options
-from layerscope.cli.terminal import deliver, screen
-from layerscope.errors import LayerscopeError
+from layerscope.cli.ending import exit_with, try_to_report
+from layerscope.cli.options import SECONDS, capture_option, view_options
 from layerscope.formats.output import unused_path
-from layerscope.measure.record.program import program_name, record_program
-from layerscope.measure.record.signals import die_by
+from layerscope.measure.command import program_name
+from layerscope.measure.record.program import record_program
 from layerscope.runtime.engine.windows import LayerWindow
 from layerscope.runtime.wire.connect import Connect
-
-_SECONDS = click.FloatRange(min=0, min_open=True)
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})
@@ -35,7 +29,7 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
 )
 @click.option(
     "--layer-seconds",
-    type=_SECONDS,
+    type=SECONDS,
     default=LayerWindow.seconds,
     show_default=True,
     metavar="S",
@@ -43,7 +37,7 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
 )
 @click.option(
     "--layers-every",
-    type=_SECONDS,
+    type=SECONDS,
     metavar="S",
     help="Take layer detail again every S seconds. This may load a second copy of the model.",
 )
@@ -67,22 +61,10 @@ def command(
     outcome = record_program(program, output, window, connect)
     try:
         if outcome.recorded and output.is_file():
-            _report(output, **view)
+            try_to_report(output, stderr=True, **view)
+            tell(f"Saved {output}")
         for warning in outcome.warnings:
             tell(f"Warning: {warning}")
     except OSError:  # Standard error has gone, as after a hang-up. The status is still the program's.
         pass
-    if outcome.status < 0:
-        die_by(-outcome.status)
-    click.get_current_context().exit(outcome.status)
-
-
-def _report(output: Path, format: str | None, warmup: Warmup, **view: Any) -> None:
-    try:
-        summary = load(output).summary(warmup=warmup)
-        deliver(summary.render(format or "table", **view, **screen(stderr=True)), stderr=True)
-    except LayerscopeError as error:
-        tell(f"Warning: {error}")
-    except Exception:  # The exit status is the program's, whatever becomes of the report.
-        tell(f"{traceback.format_exc()}This is a fault in layerscope. Please report it with the above.")
-    tell(f"Saved {output}")
+    exit_with(outcome.status)

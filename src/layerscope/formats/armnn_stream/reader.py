@@ -6,11 +6,11 @@ from itertools import islice
 from layerscope.formats.armnn_stream.samples import SampleReader
 from layerscope.formats.armnn_stream.spans import Spans
 from layerscope.formats.armnn_stream.structure import Names, Structure
-from layerscope.protocol import Decoder, ProtocolError
+from layerscope.protocol import ProtocolError
 from layerscope.protocol.columns import decode_columns
 from layerscope.protocol.fields import Body
 from layerscope.protocol.packets import Directory, Header, Metadata, Packet, PeriodicCapture
-from layerscope.protocol.stream import Frame
+from layerscope.protocol.stream import Frame, FrameDecoder
 from layerscope.records.definitions import Loss, Note, Track
 from layerscope.records.network import Network
 from layerscope.records.recording import Item
@@ -26,7 +26,7 @@ class StreamReader:
 
     def __init__(self, on_packet: Callable[[Packet], None] = lambda packet: None) -> None:
         """`on_packet` is told of every packet but those of timeline messages, as it is read."""
-        self.decoder = Decoder()
+        self.decoder = FrameDecoder()
         self.metadata: Metadata | None = None
         self.failure: ProtocolError | None = None
         """Why the rest of the stream cannot be read."""

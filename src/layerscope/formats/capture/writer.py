@@ -70,12 +70,14 @@ class CaptureWriter:
             return blocks.encode_definitions(self._writer, escaped)
 
     def _append(self, data: bytes) -> None:
-        if not self._file.held:
+        try:
+            number = self._file.fileno()
+        except OSError:  # The program has closed it.
             self._file.close()
-            self._file = Descriptor(os.open(self._path, _APPEND))
+            self._file = Descriptor(number := os.open(self._path, _APPEND))
         # After a short write, the next one raises the reason.
         while data:
-            data = data[os.write(self._file.fileno(), data) :]
+            data = data[os.write(number, data) :]
 
 
 def _escaped(value: Any) -> Any:

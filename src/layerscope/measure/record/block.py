@@ -18,8 +18,10 @@ from layerscope.records.definitions import Note
 from layerscope.records.recording import Recording
 from layerscope.records.tables import TABLES
 from layerscope.runtime.engine.windows import LayerWindow
+from layerscope.runtime.engine_backend import engines_among
 from layerscope.runtime.registry import BackendRegistry
 from layerscope.runtime.wire.connect import Connect
+from layerscope.runtime.wire.sockets import is_path, socket_name
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +29,11 @@ log = logging.getLogger(__name__)
 def make_settings(
     path: Path, registry: BackendRegistry, window: LayerWindow, connect: Connect | None
 ) -> Settings:
-    modules = [name for backend in registry for name in backend.engine_modules]
+    modules = [name for backend in engines_among(registry) for name in backend.engine_modules]
     host = None
     if connect:
-        socket = str(Path(connect.name).absolute()) if "/" in connect.name else connect.name
+        name = socket_name(connect.socket)
+        socket = str(Path(name).absolute()) if is_path(name) else name
         host = dataclasses.asdict(connect) | {"socket": socket}
     return Settings(str(path.absolute()), modules, dataclasses.asdict(window), host)
 

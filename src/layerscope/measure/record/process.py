@@ -187,8 +187,10 @@ class ProcessProfile:
             self._undo.append(exits.end_idle_pools_gently(module))
             return
         with _harmless():
+            from layerscope.runtime.engine_backend import engines_among
+
             watcher = self._watch()
-            for backend in self._backends():
+            for backend in engines_among(self._backends()):
                 if name in backend.engine_modules:
                     with watcher.guard:
                         watcher.at_close(backend.watch(module, watcher))

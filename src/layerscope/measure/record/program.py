@@ -1,15 +1,11 @@
 """Runs a program as it is, with every Python process in it recorded."""
 
-import os
-import re
-import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from layerscope.errors import OutputError, UsageError
-from layerscope.formats.output import refuse_to_overwrite
+from layerscope.errors import OutputError
+from layerscope.measure.command import check_command, start_command
 from layerscope.measure.record.block import make_settings
 from layerscope.measure.record.board import Board
 from layerscope.measure.record.signals import passing_on_signals
@@ -32,28 +28,10 @@ class Outcome(NamedTuple):
     warnings: list[str]
 
 
-def program_name(command: Sequence[str]) -> str:
-    """`app`, of `python -u app.py`, `python -m tools.app` or `app`."""
-    name = Path(command[0]).stem
-    if name.startswith("python"):
-        arguments = iter(command[1:])
-        for argument in arguments:
-            if module := re.fullmatch(r"-[^-WXc]*?m(.*)", argument):
-                return (module[1] or next(arguments, name)).rpartition(".")[2] or name
-            if re.fullmatch(r"-|-[^-WX]*c.*", argument):
-                break
-            if argument in ("-W", "-X"):
-                next(arguments, None)
-            elif not argument.startswith("-"):
-                return Path(argument).stem or name
-    return name
-
-
 def record_program(
     command: Sequence[str], path: Path, window: LayerWindow, connect: Connect | None
 ) -> Outcome:
-    check_command(command)
-    refuse_to_overwrite(path, *(Path(each) for each in command if os.path.isfile(each)))  # noqa: PTH113
+    check_command(command, path)
     try:
         board = Board.create(make_settings(path, BackendRegistry.installed(), window, connect))
     except OSError as error:
@@ -67,14 +45,6 @@ def record_program(
         board.end()
 
 
-def check_command(command: Sequence[str]) -> None:
-    if shutil.which(command[0]):
-        return
-    if command[0].endswith(".py"):
-        raise UsageError(f"{command[0]} cannot be run by itself. Put python before it.")
-    raise UsageError(f"There is no program {command[0]!r} to run. Check its name, and that it is executable.")
-
-
 def _start_capture(path: Path) -> bool:
     """False if the disk is full, which has been warned of."""
     file = CaptureFile(path)
@@ -85,9 +55,6 @@ def _start_capture(path: Path) -> bool:
 
 def _run(command: Sequence[str], variables: dict[str, str]) -> int:
     with passing_on_signals() as pass_to:
-        try:
-            program = subprocess.Popen(command, env=os.environ | variables, close_fds=False)
-        except OSError as error:
-            raise UsageError(f"Cannot run {command[0]}: {error.strerror}. Check its #! line.") from error
+        program = start_command(command, variables)
         pass_to(program.pid)
         return program.wait()

@@ -6,11 +6,10 @@ get itself. If we are killed outright, it does the same to the program.
 """
 
 import os
-import resource
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 _PASSED_ON = (
@@ -59,13 +58,3 @@ def passing_on_signals() -> Iterator[Callable[[int], None]]:
             os.waitpid(witness, 0)
         os.close(reading)
         os.close(writing)
-
-
-def die_by(number: int) -> None:
-    """End as the program did, which a shell tells from an exit status. A core dump of us would mislead."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(OSError):  # SIGKILL has no handler to reset.
-        signal.signal(number, signal.SIG_DFL)
-    os.kill(os.getpid(), number)

@@ -1,6 +1,7 @@
 """The page of a comparison."""
 
 from layerscope.analysis.diff.result import Comparison, LayerChange, Part
+from layerscope.analysis.grouping import By
 from layerscope.records.spelling import duration, percent
 from layerscope.reports.diff_outline import (
     advice,
@@ -21,11 +22,11 @@ from layerscope.reports.html.page import Json, fill_page
 _SIGNIFICANCE = {True: "stands out from noise", False: "cannot be told from noise", None: ""}
 
 
-def render_diff(diff: Comparison) -> str:
+def render_diff(diff: Comparison, by: By) -> str:
     charts = {"interval": interval_chart(diff)} | ({"waterfall": waterfall(diff)} if diff.layers else {})
     network = {
         "layers": [_details(layer) for layer in diff.layers],
-        "tables": {"layer": _table(diff)} if diff.layers else None,
+        "tables": {"layer": _table(diff, by)} if diff.layers else None,
     }
     verdict, evidence = headline(diff)
     return fill_page(
@@ -43,9 +44,9 @@ def render_diff(diff: Comparison) -> str:
     )
 
 
-def _table(diff: Comparison) -> Json:
+def _table(diff: Comparison, by: By) -> Json:
     """The terminal's table, with each change's interval and a bar."""
-    columns = change_columns(diff.layers) | {"bar": Column("", "bar")}
+    columns = change_columns(diff.layers, by) | {"bar": Column("", "bar")}
     if any(layer.interval_us for layer in diff.layers):
         columns["interval"] = Column("95% interval", "text")
     largest = max(abs(layer.delta_us) for layer in diff.layers) or 1.0

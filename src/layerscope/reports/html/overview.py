@@ -7,6 +7,7 @@ from layerscope.analysis.summary import Finding, NetworkSummary, Summary
 from layerscope.records.spelling import UNKNOWN, duration, percent, plural, quantity, shortened
 from layerscope.reports.html.palette import OPERATOR_COLOURS, OTHER
 from layerscope.reports.layer_grid import layer_label
+from layerscope.reports.outline import supported_percentiles
 
 _MOST_TILES = 6
 
@@ -55,7 +56,7 @@ def findings_of(network: NetworkSummary, findings: list[Finding]) -> list[tuple[
     return [
         (finding, _positions(network, set(finding.layers)))
         for finding in findings
-        if finding.network in (None, network.name)
+        if finding.network in (None, network.label)
     ]
 
 
@@ -92,14 +93,17 @@ def _latency(network: NetworkSummary) -> Tile:
 def _spread(network: NetworkSummary) -> Tile | None:
     if not (latency := network.latency) or latency.count < 2:
         return None
-    note = f"min {duration(latency.min_us)}, p99 {duration(latency.p99_us)}"
+    known, least = supported_percentiles(latency), f"min {duration(latency.min_us)}"
+    if "p95" not in known:
+        return Tile("Slowest run", duration(latency.max_us), least)
+    note = f"{least}, p99 {duration(known['p99'])}" if "p99" in known else least
     return Tile("95th percentile", duration(latency.p95_us), note)
 
 
 def _overhead(network: NetworkSummary) -> Tile | None:
-    if network.overhead is not None:
+    if network.overhead_ratio is not None:
         note = f"{duration(network.profiled_us)} mean when profiled"
-        return Tile("Profiler overhead", f"{network.overhead - 1:+.0%}", note)
+        return Tile("Profiler overhead", f"{network.overhead_ratio - 1:+.0%}", note)
     if network.profiled_us is not None and not network.latency:
         return Tile("Profiler overhead", UNKNOWN, "no run without the profiler")
     return None

@@ -34,7 +34,7 @@ class SpanNames:
         def describe(network: int, kind: int) -> Json:
             text, colour = _RUN_KINDS[kind]
             return {
-                "text": f"{self._networks[network].name} · {text.lower()}",
+                "text": f"{self._networks[network].label} · {text.lower()}",
                 "kind": "Inference",
                 "colour": colour,
             }

@@ -1,10 +1,13 @@
-"""Checks that every engine needs on a model file, so that each gives the same clear messages."""
+"""What every engine does with a model's file, so that each gives the same names and messages."""
 
 import hashlib
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from layerscope.errors import ModelError
 from layerscope.formats.unknown import IS_LFS_POINTER, LFS_POINTER
+from layerscope.records.network import Network
 
 
 def check_model_file(path: Path) -> None:
@@ -26,3 +29,11 @@ def check_model_file(path: Path) -> None:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def named_after(network: Network, path: Path) -> Network:
+    return replace(network, name=path.stem, model_path=str(path.absolute()))
+
+
+def with_file(network: Network, path: Path) -> Network:
+    return replace(named_after(network, path), model_sha256=file_sha256(path))

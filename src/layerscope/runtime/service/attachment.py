@@ -35,7 +35,7 @@ class Attachment:
         peer: Peer,
         board: CounterBoard,
         networks: dict[int, Network],
-        changed: Callable[["Attachment", bool], None],
+        changed: Callable[[bool], None],
     ) -> None:
         self.peer = peer
         self.timeline = False
@@ -67,7 +67,7 @@ class Attachment:
             self.timeline = enabled
             if enabled:
                 self._put(TimelineStarted(), *self._networks.values())
-        self._changed(self, enabled)
+        self._changed(enabled)
 
     def detach(self) -> None:
         """The peer gets what is queued for it, and is then closed. This does not wait."""
@@ -75,7 +75,7 @@ class Attachment:
         if self.attached:
             self.attached = False
             self._board.unsubscribe(self.subscription)
-            self._changed(self, False)
+            self._changed(False)
             self._closing = True
             self._bell.put(None)
 

@@ -36,7 +36,8 @@ class BuiltInCounters(Backend):
 
     def read_counters(self, profiling: BackendProfiling) -> Mapping[int, float]:
         with self._lock:
-            self.count_networks()
+            if self._counted:
+                self.count_networks()
             values, self._unread = self._unread, [0] * len(_COUNTERS)
         return dict(enumerate(values))
 

@@ -16,7 +16,7 @@ from layerscope.records.directory import CounterDirectory
 from layerscope.records.network import Network
 from layerscope.runtime.backend import Backend
 from layerscope.runtime.network_recorder import NetworkRecorder
-from layerscope.runtime.registry import BackendRegistry
+from layerscope.runtime.registry import BackendRegistry, observe
 from layerscope.runtime.service import built_in
 from layerscope.runtime.service.attachment import Attachment
 from layerscope.runtime.service.backend_profiling import BackendProfiling
@@ -195,7 +195,7 @@ class ProfilingService:
         self._built_in.count_networks(enabled=False)
         if not self.members:
             self._built_in.add(built_in.REGISTERED, len(self._registry))
-        self._stop_observing = self._registry.observe(self._registry_changed)
+        self._stop_observing = observe(self._registry, self._registry_changed)
         for backend in (self._built_in, *self._registry, *self._unregistered):
             self._start(backend)
 
@@ -245,7 +245,7 @@ class ProfilingService:
             self._sampler.switch_off(member)
         self._sampler.wait()
 
-    def _attachment_changed(self, attachment: Attachment, timeline_started: bool) -> None:
+    def _attachment_changed(self, timeline_started: bool) -> None:
         with self._lock:
             self._attachments = tuple(each for each in self._attachments if each.attached)
             self._update_timeline(announce=timeline_started)

@@ -9,14 +9,19 @@ from pathlib import Path
 from time import monotonic, sleep
 
 from layerscope.errors import UsageError
+from layerscope.formats.output import PathLike
 from layerscope.runtime.service.service import SHUTDOWN_SECONDS, ProfilingService
 from layerscope.runtime.threads import start_thread
 from layerscope.runtime.wire.channels import POLL_SECONDS, Channel, StreamFile
 from layerscope.runtime.wire.session import Session
-from layerscope.runtime.wire.sockets import GATORD_SOCKET, new_socket, peer_credentials, socket_address
+from layerscope.runtime.wire.sockets import (
+    GATORD_SOCKET,
+    new_socket,
+    peer_credentials,
+    socket_address,
+    socket_name,
+)
 from layerscope.runtime.wire.translator import Translator
-
-PathLike = str | os.PathLike[str]
 
 RUN_WAIT_SECONDS = 3.0
 """How long `run` waits for a host. A program that is merely profiled never does."""
@@ -49,16 +54,11 @@ class Connect:
     """Use no host: write the directories and the timeline to `outgoing`."""
 
     def __post_init__(self) -> None:
-        socket_address(self.name)
+        socket_address(socket_name(self.socket))
         if self.file_only and self.outgoing is None:
             raise UsageError("The file-only mode needs a file. Name it with outgoing=.")
         if not 0 <= self.wait < math.inf:
             raise UsageError(f"Cannot wait {self.wait} seconds for a host. Give 0 or more.")
-
-    @property
-    def name(self) -> str:
-        name = os.fspath(self.socket)
-        return name if isinstance(self.socket, str) or "/" in name else f"./{name}"
 
 
 ConnectLike = bool | PathLike | Connect | None
@@ -80,7 +80,8 @@ class Connector:
 
     def __init__(self, options: Connect) -> None:
         """Opens the files, so that a bad path is refused before anything has started."""
-        self._options, self._address = options, socket_address(options.name)
+        self._options, self._name = options, socket_name(options.socket)
+        self._address = socket_address(self._name)
         self._outgoing = StreamFile(None if options.outgoing is None else Path(options.outgoing))
         self._incoming = StreamFile(None if options.incoming is None else Path(options.incoming))
         self._translator = Translator()
@@ -102,7 +103,7 @@ class Connector:
                 if self._session:
                     self._session.converse()
                     if error := self._session.nonsense:
-                        self._warn(f"Left the host at {self._options.name}, which sent nonsense. {error}.")
+                        self._warn(f"Left the host at {self._name}, which sent nonsense. {error}.")
                     self._session = None
                 sleep(_REDIAL_SECONDS)
         finally:
@@ -119,7 +120,7 @@ class Connector:
                 return self._open(service, host)
         except PermissionError:
             self._warn(
-                f"This user may not open the socket {self._options.name}. "
+                f"This user may not open the socket {self._name}. "
                 "Start the host with --any-user, in a folder that this user can reach."
             )
         except (OSError, UsageError):
@@ -133,7 +134,7 @@ class Connector:
         if credentials.trusted or self._options.any_user:
             return True
         self._warn(
-            f"The host at {self._options.name} belongs to user {credentials.uid}, so it gets no profile. "
+            f"The host at {self._name} belongs to user {credentials.uid}, so it gets no profile. "
             "Allow it with --any-user, or Connect(any_user=True)."
         )
         return False
@@ -155,7 +156,7 @@ class Connector:
                 if not (session and session.acknowledged):
                     log.warning(
                         "No host answered at %s within %g s. Going on without one; it can still join. %s",
-                        self._options.name,
+                        self._name,
                         self._options.wait,
                         "One is there: if it runs as another user, it needs --any-user."
                         if session

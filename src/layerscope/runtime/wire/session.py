@@ -11,7 +11,8 @@ from time import monotonic, sleep
 
 from layerscope.errors import UsageError
 from layerscope.formats.armnn_stream.metadata import metadata_packet
-from layerscope.protocol import Decoder, Encoder, ProtocolError, packets
+from layerscope.protocol import Encoder, ProtocolError, packets
+from layerscope.protocol.stream import FrameDecoder
 from layerscope.records.definitions import Loss
 from layerscope.runtime.service.messages import DirectoryChanged, Message
 from layerscope.runtime.service.service import ProfilingService
@@ -94,7 +95,7 @@ class Session:
 
     def converse(self) -> None:
         """Obey the host until either end leaves."""
-        decoder, self._listening = Decoder(max_packet_bytes=_LONGEST_COMMAND), True
+        decoder, self._listening = FrameDecoder(max_packet_bytes=_LONGEST_COMMAND), True
         try:
             while not self._service.closed:
                 if not self.acknowledged and monotonic() - self._greeted_at >= _GREETING_SECONDS:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layerscope.errors import UsageError
+from layerscope.formats.output import PathLike
 
 GATORD_SOCKET = "gatord_namespace"
 
@@ -22,6 +23,12 @@ class Credentials(NamedTuple):
     def trusted(self) -> bool:
         """Anyone can bind or reach an abstract name, so each end checks who the other is."""
         return self.uid in (os.geteuid(), 0)
+
+
+def socket_name(given: PathLike) -> str:
+    """A Path is a file, even with no slash in it."""
+    name = os.fspath(given)
+    return name if isinstance(given, str) or is_path(name) else f"./{name}"
 
 
 def is_path(name: str) -> bool:

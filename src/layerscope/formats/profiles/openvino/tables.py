@@ -21,6 +21,7 @@ LOG_ROW = re.compile(r"(EXECUTED|NOT_RUN|OPTIMIZED_OUT) *+layerType: *+(.{0,80}?
 _LOG_TIME = re.compile(r"realTime( \(ms\))?: *([\d.]+) +cpu")
 _LOG_TOTAL = re.compile(r"Total time: *\d")
 _LOG_KERNEL = re.compile(r"execType: *(\S+)")
+_BROKEN_HEADING = '"proportion (%)'  # It holds a line break.
 _NEEDED = ("layerName", "execStatus", "realTime (ms)")
 _STATUSES = {"executed", "notrun", "optimizedout", "invalidstatus"}
 
@@ -53,10 +54,8 @@ def csv_tables(source: Source) -> list[CounterTable]:
     lines = source.text().split("\n")
     for number, line in enumerate(lines, 1):
         if CSV_HEADER.match(line):
-            columns = Columns(line.removesuffix('"proportion (%)') + " ", "layername")
-            columns.keys += ["proportion"] * line.endswith(
-                '"proportion (%)'
-            )  # Its heading holds a line break.
+            columns = Columns(line.removesuffix(_BROKEN_HEADING) + " ", "layername")
+            columns.keys += ["proportion"] * line.endswith(_BROKEN_HEADING)
             missing = [each for each in _NEEDED if heading_key(each) not in columns.keys]
             if missing and number < len(lines):
                 raise FormatError(

@@ -1,0 +1,47 @@
+"""How the commands that run a user's program end: with its report, and with its exit status."""
+
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from layerscope.analysis.runs import Warmup
+from layerscope.api.capture import load
+from layerscope.cli import tell, tell_of_fault
+from layerscope.cli.terminal import deliver, screen
+from layerscope.errors import LayerscopeError
+
+
+def try_to_report(capture: Path, *, stderr: bool, format: str | None, warmup: Warmup, **view: Any) -> None:
+    """The exit status is the program's, whatever becomes of the report."""
+    try:
+        summary = load(capture).summary(warmup=warmup)
+        deliver(summary.render(format or "table", **view, **screen(stderr=stderr)), stderr=stderr)
+    except LayerscopeError as error:
+        tell(f"Warning: {error}")
+    except OSError:
+        raise  # There is nobody to tell.
+    except Exception:
+        tell_of_fault()
+
+
+def exit_with(status: int) -> NoReturn:
+    """A negative status is the signal that ended the program."""
+    if status < 0:
+        _die_by(-status)
+    raise click.exceptions.Exit(status)
+
+
+def _die_by(number: int) -> None:
+    """End as the program did, which a shell tells from an exit status. A core dump of us would mislead."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):  # SIGKILL has no handler to reset.
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
