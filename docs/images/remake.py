@@ -29,7 +29,7 @@ font: 13px/1.4 'DejaVu Sans Mono', monospace">{code}</pre>"""
 def terminal_page(summary):
     console = Console(record=True, width=COLUMNS, file=io.StringIO())
     console.print(Text.assemble(("$ ", "green"), "layerscope run minilm.onnx --threads 1 --top 16\n"))
-    console.print(Text.from_ansi(summary.render(width=COLUMNS, colour=True, top=16).rstrip()), end="")
+    console.print(Text.from_ansi(summary.render(width=COLUMNS, color=True, top=16).rstrip()), end="")
     return console.export_html(theme=THEME, code_format=WINDOW, inline_styles=True)
 
 

@@ -170,3 +170,20 @@ def test_numbers():
         "50,923",
         "0.12",
     ]
+
+
+def test_a_full_disk_behind_standard_output_is_no_fault_of_ours():
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run(
+            command_line("report", saved("ab")), stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert (result.returncode, result.stderr.splitlines()) == (
+        2,
+        ["Error: Cannot write to standard output: No space left on device. Send it elsewhere."],
+    )
+
+
+def test_a_dash_is_standard_output_or_is_refused():
+    assert "unattributed" in cli("report", saved("ab"), "-o", "-").stdout
+    assert "Name a file" in refusal("export", "a.lsc", "--format", "armnn", "-o", "-")
+    assert not Path("-").exists()

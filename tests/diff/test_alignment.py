@@ -174,3 +174,22 @@ def test_every_layer_is_counted_once_and_the_books_balance(a, b, a_edges, b_edge
 def test_a_network_aligns_wholly_with_itself(layers, edges):
     diff = compare(layers, layers, {"connections": edges}, {"connections": edges})
     assert all(each.a == each.b for each in diff.layers)
+
+
+@pytest.mark.parametrize(
+    "modules", [("blocks.0.up", "blocks.0.down"), ("net/blocks.0/up", "net/blocks.0/down")]
+)
+def test_a_torch_module_meets_its_export_by_module(modules):
+    paths = "model.blocks.0.up", "model.blocks.0.down"
+    a = [layer(f"mm{at}", "aten::mm", sources=(path,), module=path) for at, path in enumerate(paths)]
+    b = [layer(f"node_{at}", "MatMul", module=module) for at, module in enumerate(modules)]
+    diff = compare(a, b[::-1], {"engine": "torch"}, {"engine": "onnxruntime"})
+    assert groups(diff) == [("mm0", "node_0"), ("mm1", "node_1")]
+    assert not any(each.inferred for each in diff.layers)
+
+
+def test_a_layer_with_a_twin_is_not_paired_with_one_of_other_work():
+    a = [layer("p", "MatMul"), layer("q", "Conv")]
+    b = [layer("y", "MatMul"), layer("c", "Conv"), layer("z", "MatMul")]
+    diff = compare(a, b, {"macs": [1e8, 7]}, {"macs": [1e6, 7, 1e8]})
+    assert ("p", "y") not in groups(diff)

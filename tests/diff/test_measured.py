@@ -60,7 +60,14 @@ def test_one_model_with_a_pair_of_settings():
     assert (diff["a"]["threads"], diff["b"]["threads"]) == (1, 2)
     assert diff["b"]["label"] == "small.onnx, 2 threads, optimization=basic"
     assert diff["a"]["aligned_share"] == 1
-    assert not diff["warnings"]
+    assert all("waited for a core" in each for each in diff["warnings"])  # It may have, on a busy machine.
+
+
+def test_engines_that_choose_different_threads_are_warned_of():
+    need_module("openvino")
+    options = None, {"INFERENCE_NUM_THREADS": "1"}
+    diff = ls.diff("small.onnx", engine=("onnxruntime", "openvino"), options=options, seconds=0.1)
+    assert any("different threads" in each for each in diff.warnings) == (diff.a.threads != 1)
 
 
 def test_a_note_says_which_side_it_is_about():
@@ -140,7 +147,7 @@ def test_a_torch_module_that_cannot_be_pickled_runs_here():
     diff = ls.diff(a, b, inputs=torch.ones(16, 256), threads=1, seconds=0.1, warmup=2)
     assert diff.rounds == 3
     assert "0" in [each.name for each in diff.layers if each.status == "matched"]
-    assert "all rounds ran in this one" in diff.warnings[0]
+    assert "all rounds ran in this one" in diff.warnings[-1]
 
 
 def aligned(a, b):

@@ -73,3 +73,11 @@ def test_the_model_gives_an_onnx_runtime_profile_its_own_names():
     assert "Warning" not in cli(*export, "-o", "overlay.json").stderr
     assert list(json.loads(Path("overlay.json").read_text())["results"]) == ["product"]
     assert "is an input" in refusal(*export, "-o", "model.onnx")
+
+
+def test_a_node_keeps_its_own_name_where_reports_show_a_shorter_one():
+    capture = averages(
+        layers=tuple(Layer(name=name, sources=(f"{name};relu",), label=name) for name in "abc")
+    )
+    cli("export", capture, "--format", "model-explorer", "-o", "overlay.json")
+    assert json.loads(Path("overlay.json").read_text())["results"]["a;relu"] == {"value": 5}

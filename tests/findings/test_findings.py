@@ -292,3 +292,28 @@ def test_they_end_the_report():
         "next_step",
         "layers",
     }
+
+
+def test_a_model_that_several_workers_load_is_advised_on_once():
+    items = [item for id in range(3) for item in staged_items(CONVS, [100, 100, 600 + id, 100, 100], id=id)]
+    assert [each.network for each in capture_of(*items).summary().findings] == ["net#3"]
+
+
+def test_a_network_that_takes_next_to_no_time_gets_no_advice():
+    loss = staged_items(CONVS, [1, 1, 12, 1, 1], id=1, name="loss")
+    assert not findings(staged(CONVS, EVEN, extra=loss))
+
+
+def test_a_view_moves_no_data():
+    layers = [*CONVS, *(layer(f"turn{i}", "aten::t") for i in range(3))]
+    assert "glue" in findings(staged(layers, [200] * 8, bytes=1e3))
+    assert not findings(staged(layers, [200] * 8, bytes=[1e3] * 5 + [0] * 3))
+
+
+@pytest.mark.parametrize(("second", "leaks"), [("net", True), ("other", False)])
+def test_loading_another_model_is_no_leak(second, leaks):
+    memory = counter(0, system.RESIDENT_MEMORY, np.linspace(100e6, 300e6, 100), 10e6)
+    network, runs, calls = staged_items(CONVS, EVEN, id=1, name=second)
+    for table in (runs, calls):
+        table["start"] += 9_900_000_000
+    assert ("memory-growth" in findings(staged(CONVS, EVEN, extra=[*memory, network, runs, calls]))) == leaks

@@ -114,3 +114,11 @@ def test_rows_that_logcat_dropped_are_missed():
 def test_initialisation_alone_is_no_profile():
     with pytest.raises(FormatError, match="initialisation"):
         summary_of(tflite(ROWS).partition("Operator-wise")[0])
+
+
+def test_a_row_that_lacks_a_cell_is_refused():
+    heading = "node type, first, avg_ms, %, cdf%, mem KB, times called, name"
+    Path("a.csv").write_text(
+        f"{heading}\nConvolution (NHWC, F32), 0.096, 0.13, 7.4%, 0, 1, Delegate/Conv:0\n\n"
+    )
+    assert "line 2: the row has fewer cells" in refusal("report", "a.csv")

@@ -91,6 +91,26 @@ def test_ctrl_c_keeps_and_reports_what_was_measured():
     assert cli_json("report", "model.lsc") == summary
 
 
+def test_being_terminated_leaves_no_file():
+    with subprocess.Popen(command_line("run", small_cnn(), "--seconds", 600, "--threads", 1)) as process:
+        try:
+            while process.poll() is None and not any(map(has_profiled_runs, Path().glob("*.part"))):
+                time.sleep(0.1)
+            process.terminate()
+            assert process.wait(60) == -signal.SIGTERM
+        finally:
+            process.kill()
+    assert not list(Path().glob("model.lsc*"))
+
+
+@pytest.mark.parametrize(
+    "sizes", [{"shapes": {"image": "1x3x48x48"}}, {"shapes": {"image": 3}}, {"dims": {"N": "2"}}]
+)
+def test_sizes_that_are_no_numbers_are_refused(sizes):
+    with pytest.raises(ls.LayerscopeError, match="cannot be"):
+        ls.run(small_cnn(batch="N"), **sizes)
+
+
 def has_profiled_runs(path):
     return path.stat().st_size and ls.load(path)._recording.inferences["profiled"].any()
 
@@ -172,7 +192,8 @@ def test_bad_model_files(content, cause):
         ("--option provider=CUDA", "lacks the provider 'CUDA'"),
         ("--option optimization=most", "none, basic, extended, all"),
         ("--option colour=red", "no option 'colour'"),
-        ("--engine abacus", "no backend 'abacus'"),
+        ("--engine abacus", "no engine 'abacus'. Choose from: litert, onnxruntime, openvino, torch."),
+        ("--engine ONNXRuntime --dim a=1,b=2", "no dynamic dimension 'a'"),
         ("-o absent/out.lsc", "folder does not exist"),
         ("-o .", "is a folder"),
         ("-o model.onnx", "is an input"),

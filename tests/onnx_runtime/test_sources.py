@@ -172,7 +172,8 @@ def test_modules_come_from_pytorchs_metadata_where_names_have_none():
     product = node("MatMul", "x w", "y", "node_matmul")
     product.metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'head', 'head.fc', 'matmul']")
     network = profiled(save_model([product], [value("x", [2, 8])], ["y"], {"w": weights(8, 4)}))
-    assert network.layers[0].module == "head.fc"
+    (layer,) = network.layers
+    assert (layer.module, layer.label, layer.sources) == ("head.fc", "head.fc/matmul", ("node_matmul",))
 
 
 def test_an_input_type_that_numpy_lacks_is_refused_with_a_way_that_works():

@@ -137,7 +137,7 @@ def test_asynchronous_runs_are_timed(expected):
 
 
 def test_layers_are_sampled_again_on_a_copy(expected):
-    with ls.profile("app.lsc", layer_runs=2, layers_every=0.05):
+    with ls.profile("app.lsc", layer_runs=2, layer_period=0.05):
         session = ort.InferenceSession("model.onnx")
         for _ in range(12):
             assert session.run(None, FEED)[0].tobytes() == expected.tobytes()

@@ -64,6 +64,18 @@ CASES = {
         {"k": weights(1, 7, 8)},
         2 * 5 * 7 * 8,
     ),
+    "channels that the engine pads": (
+        node("Conv", "x w", "y"),
+        [1, 20, 9, 9],
+        {"w": weights(20, 20, 3, 3)},
+        20 * 49 * 20 * 9,
+    ),
+    "depthwise channels that it pads": (
+        node("Conv", "x w", "y", group=20),
+        [1, 20, 9, 9],
+        {"w": weights(20, 1, 3, 3)},
+        20 * 49 * 9,
+    ),
     "relu": (node("Relu", "x", "y"), [3], {}, 0),
     "unknown": (node("Scaler", "x", "y", scale=[2.0], offset=[1.0], domain="ai.onnx.ml"), [1, 3], {}, None),
 }

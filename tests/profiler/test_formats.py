@@ -180,6 +180,9 @@ def test_no_inference_is_invented():
 
 
 @pytest.mark.parametrize("format", ["armnn-json", "armnn-text"])
-def test_averages_are_refused(format):
-    save(two_runs()[0], Averages(layers=(LayerAverage(mean_ns=1), LayerAverage(mean_ns=2))))
+@pytest.mark.parametrize("items", [1, 2], ids=["alone", "beside whole runs"])
+def test_averages_are_refused(format, items):
+    network, *others = two_runs()
+    runs = [each for each in others if getattr(each, "dtype", None) == INFERENCES]
+    save(*[network, *runs][:items], Averages(layers=(LayerAverage(mean_ns=1), LayerAverage(mean_ns=2))))
     assert "only averages" in refusal("export", "a.lsc", "--format", format, "-o", "out")

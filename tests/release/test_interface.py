@@ -125,6 +125,12 @@ def test_the_names_that_load_late_are_the_public_ones():
     assert sorted(layerscope._HOMES) == sorted(layerscope.__all__)
 
 
+def test_the_version_is_the_packages():
+    assert (
+        f'version = "{layerscope.__version__}"' in (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    )
+
+
 def test_each_field_of_a_result_is_an_attribute():
     assert set(attributes(layerscope.Summary)) == set(Summary.__struct_fields__)
     assert set(attributes(Diff)) == set(Comparison.__struct_fields__)

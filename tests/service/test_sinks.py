@@ -34,7 +34,11 @@ def toy_runtime(*capture, **options):
 
 
 def run_python(code, *before):
-    prelude = "import os, numpy as np, layerscope as ls\nfrom support.backends import *\n"
+    prelude = (
+        "import os, numpy as np, layerscope as ls\n"
+        "from layerscope.runtime.runtime import Runtime\n"
+        "from support.backends import *\n"
+    )
     command = [*before, sys.executable, "-c", prelude + textwrap.dedent(code)]
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     result = subprocess.run(command, capture_output=True, text=True, timeout=120, env=environment)

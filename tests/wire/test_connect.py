@@ -390,4 +390,4 @@ def test_bad_options():
 
 
 def test_gatord_s_address_is_padded():
-    assert sockets.socket_address(Connect().name) == b"\0gatord_namespace" + bytes(91)
+    assert sockets.socket_address(Connect().socket) == b"\0gatord_namespace" + bytes(91)

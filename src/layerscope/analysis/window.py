@@ -13,6 +13,8 @@ from layerscope.records.tables import Table, owning_inferences
 
 def keep_inferences(recording: Recording, wanted: range) -> Recording:
     """Keep those runs of each network, counted from 0 in time order, and what happened while they ran."""
+    if not isinstance(wanted, range):
+        raise UsageError(f"Cannot pick the inferences {wanted!r}. Give a range, such as range(10, 20).")
     if not len(recording.inferences):
         raise UsageError("The source does not tell one inference from another, so no range can be picked.")
     if wanted.start < 0 or wanted.step < 1:

@@ -48,10 +48,10 @@ class Summary:
         top: int | None = None,
         depth: int | None = None,
         width: int = 80,
-        colour: bool = False,
+        color: bool = False,
     ) -> str:
         """The report as a table, json, csv, markdown or html."""
-        options = ViewOptions(by=by, top=top, depth=depth, width=width, colour=colour)
+        options = ViewOptions(by=by, top=top, depth=depth, width=width, color=color)
         return render(Report(self._figures, self._recording, options), format)
 
     def __str__(self) -> str:

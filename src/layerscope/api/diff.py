@@ -61,10 +61,10 @@ class Diff:
         top: int | None = None,
         depth: int | None = None,
         width: int = 80,
-        colour: bool = False,
+        color: bool = False,
     ) -> str:
         """The comparison as a table, json, csv, markdown or html."""
-        options = ViewOptions(by=by, top=top, depth=depth, width=width, colour=colour)
+        options = ViewOptions(by=by, top=top, depth=depth, width=width, color=color)
         return render(DiffReport(self._comparison, self._evidence, options), format)
 
     def __str__(self) -> str:

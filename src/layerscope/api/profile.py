@@ -62,14 +62,14 @@ def profile(
     *,
     layer_runs: int = LayerWindow.runs,
     layer_seconds: float = LayerWindow.seconds,
-    layers_every: float | None = None,
+    layer_period: float | None = None,
     connect: ConnectLike = None,
 ) -> Profile:
     """Record scopes, counters, engines and child processes to `path`, for the length of a `with` block.
 
     Each model gets layer detail for its first `layer_runs` runs or `layer_seconds`, whichever ends
-    sooner, and again after each `layers_every` seconds if that is given. Every inference is timed.
+    sooner, and again after each `layer_period` seconds if that is given. Every inference is timed.
     With `connect`, the profile also streams to gatord or `layerscope listen`.
     """
-    window = LayerWindow(runs=layer_runs, seconds=layer_seconds, resample_seconds=layers_every)
+    window = LayerWindow(runs=layer_runs, seconds=layer_seconds, resample_seconds=layer_period)
     return Profile(Path(path), window, as_connect(connect))

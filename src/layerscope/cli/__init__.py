@@ -3,7 +3,10 @@
 import importlib
 import logging
 import pkgutil
+import signal
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -31,6 +34,30 @@ class _Warnings(logging.Handler):
         tell(f"Warning: {record.getMessage()}")
 
 
+class _Terminated(BaseException):
+    pass
+
+
+@contextmanager
+def _tidy_when_terminated() -> Iterator[None]:
+    """SIGTERM, as from a CI job's time limit, still ends us, but leaves no half-written file."""
+
+    def unwind(*_: object) -> None:
+        raise _Terminated
+
+    if signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
@@ -45,7 +72,8 @@ class _Commands(click.Group):
         logger, warnings = logging.getLogger("layerscope"), _Warnings(logging.WARNING)
         logger.addHandler(warnings)
         try:
-            return super().invoke(ctx)
+            with _tidy_when_terminated():
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
         except LayerscopeError as error:

@@ -15,6 +15,8 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, readable=False)
 SECONDS = click.FloatRange(min=0, min_open=True)
 
+_STANDARD_OUTPUT = Path("-")
+
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
@@ -134,7 +136,12 @@ capture_option = click.option(
 )
 
 output_option = click.option(
-    "-o", "--output", type=FILE, metavar="OUT", help="Write here. Its ending sets the format."
+    "-o",
+    "--output",
+    type=FILE,
+    callback=lambda ctx, param, path: None if path == _STANDARD_OUTPUT else path,
+    metavar="OUT",
+    help="Write here. Its ending sets the format.",
 )
 
 model_option = click.option(

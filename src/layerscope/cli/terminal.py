@@ -1,5 +1,6 @@
 """Results to standard output or a file, and progress to standard error."""
 
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from rich import progress as rich_progress
 from rich.console import Console
 
 from layerscope.cli import tell
+from layerscope.errors import OutputError
 from layerscope.formats.output import replacing
 from layerscope.measure.run import SAVING, Progress
 
@@ -22,11 +24,11 @@ _PIPED_WIDTH = 80
 
 
 def screen(output: Path | None = None, *, stderr: bool = False) -> dict[str, Any]:
-    """The `width` and `colour` that suit where a report is going."""
+    """The `width` and `color` that suit where a report is going."""
     console = Console(stderr=stderr)
     if output or not console.is_terminal:
-        return {"width": _PIPED_WIDTH, "colour": False}
-    return {"width": console.width, "colour": not (console.no_color or console.is_dumb_terminal)}
+        return {"width": _PIPED_WIDTH, "color": False}
+    return {"width": console.width, "color": not (console.no_color or console.is_dumb_terminal)}
 
 
 def deliver(text: str, output: Path | None = None, *, stderr: bool = False) -> None:
@@ -35,7 +37,13 @@ def deliver(text: str, output: Path | None = None, *, stderr: bool = False) -> N
             draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         return
     encoding = (sys.stderr if stderr else sys.stdout).encoding
-    click.echo(text.encode(encoding, "backslashreplace"), nl=False, err=stderr)
+    try:
+        click.echo(text.encode(encoding, "backslashreplace"), nl=False, err=stderr)
+    except OSError as error:
+        if stderr or isinstance(error, BrokenPipeError):
+            raise
+        sys.stdout = io.StringIO()  # Or Python tries the rest again as it exits.
+        raise OutputError(f"Cannot write to standard output: {error.strerror}. Send it elsewhere.") from error
 
 
 @contextmanager

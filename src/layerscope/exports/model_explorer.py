@@ -2,9 +2,9 @@
 
 import json
 import logging
+from collections import defaultdict
 from pathlib import Path
 
-from layerscope.analysis.grouping import group_layers
 from layerscope.analysis.summarise import summarise
 from layerscope.analysis.summary import NetworkSummary
 from layerscope.errors import UsageError
@@ -46,12 +46,16 @@ def write(export: Export, path: Path) -> None:
 
 def _times_by_source(network: NetworkSummary) -> dict[str, float]:
     """A fused layer's time goes to its principal source alone, since Model Explorer adds nodes up."""
-    known = {name for layer in network.layers for name in layer.sources + layer.serves}
-    if not known and network.engine == "onnxruntime":
-        # A profile read without its model: the nodes that were left alone keep the model's names.
-        known = {layer.name for layer in network.layers}
-    groups = group_layers(network, "source")
-    return {each.name: each.time_us for each in groups if each.name in known and each.time_us is not None}
+    # In a profile read without its model, the nodes that were left alone keep the model's names.
+    is_bare = network.engine == "onnxruntime" and not any(
+        each.sources or each.serves for each in network.layers
+    )
+    times: dict[str, float] = defaultdict(float)
+    for layer in network.layers:
+        node = layer.name if is_bare else next(iter(layer.sources or layer.serves), None)
+        if node and (time := layer.time_us(network.basis)) is not None:
+            times[node] += time
+    return times
 
 
 FORMAT = ExportFormat(write=write, needs_layers=True)

@@ -27,6 +27,8 @@ def refuse_to_overwrite(output: Path | None, *inputs: Path | None) -> None:
         and any(each and each.exists() and output.samefile(each) for each in inputs)
     ):
         raise OutputError(f"{output} is an input of this command. Choose another name for the output.")
+    if output == Path("-"):
+        raise OutputError("This output cannot go to standard output, which '-' usually means. Name a file.")
     if output and output.suffix.lower() in MODEL_SUFFIXES and output.exists():
         raise OutputError(f"{output} is a model, and would be lost. Choose another name for the output.")
 

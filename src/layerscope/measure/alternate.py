@@ -51,9 +51,10 @@ def measure_in_turn(contest: Contest, progress: Progress) -> Evidence:
             rounds = _rounds(contest, lambda label: ProcessWorker(nursery, label, contest.warned), progress)
         return _evidence(rounds, contest)
     except NotPortableError as error:
+        log.debug("A model cannot be passed on: %s", error)
         evidence = _evidence(_rounds(contest, lambda label: LocalWorker(), progress), contest)
         evidence.warnings.append(
-            f"A model cannot be passed to another process ({error}), so all rounds ran in this one and the "
+            "A model cannot be passed to another process, so all rounds ran in this one and the "
             "interval may be too narrow. Define its class in a module that can be imported."
         )
         return evidence

@@ -122,7 +122,7 @@ def change_cells(layer: LayerChange) -> dict[str, str]:
         "op": layer.op or "",
         "a": duration(layer.a_us) if layer.a else _ABSENT,
         "b": duration(layer.b_us) if layer.b else _ABSENT,
-        "change": ("~" if layer.significant is False else "") + signed(layer.delta_us),
+        "change": ("~ " if layer.significant is False else "") + signed(layer.delta_us),
         "glue": signed(layer.glue_delta_us) if _has_glue(layer) else "",
     }
 

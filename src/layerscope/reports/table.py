@@ -31,9 +31,9 @@ def lay_out(blocks: Iterable[Block], options: ViewOptions) -> str:
     console = Console(
         file=text,
         width=options.width,
-        force_terminal=options.colour,
+        force_terminal=options.color,
         force_jupyter=False,
-        color_system="standard" if options.colour else None,
+        color_system="standard" if options.color else None,
     )
     previous = None
     for block in blocks:

@@ -32,7 +32,7 @@ class ViewOptions:
     """None is each view's own default: a screenful for reading, everything for data. 0 is everything."""
     depth: int | None = None
     width: int = 80
-    colour: bool = False
+    color: bool = False
 
     def __post_init__(self) -> None:
         if self.by not in GROUPINGS:

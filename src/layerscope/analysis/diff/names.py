@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import takewhile
 from math import prod
 
 from layerscope.analysis.op_kinds import GLUE, HEAVY, Kind, unquantised_name
@@ -34,6 +35,8 @@ def matching_names(
     a: NetworkSummary, b: NetworkSummary, kinds: tuple[list[Kind], list[Kind]]
 ) -> tuple[Names, Names]:
     """Each layer's names, less those that would match by coincidence."""
+    if (a.engine == "torch") != (b.engine == "torch") and (modules := _by_module(a, b)):
+        return modules
     names = _told_apart(a, b), _told_apart(b, a)
     if same_file(a, b) or _numbered_alike((a, b), names, kinds):
         return names
@@ -41,6 +44,32 @@ def matching_names(
         [tuple(name for name in own if not _NUMBERED.fullmatch(name)) for own in side] for side in names
     )
     return first, second
+
+
+def _by_module(a: NetworkSummary, b: NetworkSummary) -> tuple[Names, Names] | None:
+    """PyTorch knows modules and no nodes. A model exported from it still tells each node's module."""
+    first, second = _module_paths(a), _module_paths(b)
+    shared = (set(first) & set(second)) - {""}
+    if not shared or len(shared) < _LEAST_SHARED * min(len(set(first) - {""}), len(set(second) - {""})):
+        return None
+    return [(each,) * (each in shared) for each in first], [(each,) * (each in shared) for each in second]
+
+
+def _module_paths(network: NetworkSummary) -> list[str]:
+    """Spelt as PyTorch does, and without the wrappers that hold the whole model."""
+    paths = [_parts(layer.module or "") for layer in network.layers]
+    levels = zip(*filter(None, paths), strict=False)
+    common = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    return [".".join(path[common:]) for path in paths]
+
+
+def _parts(module: str) -> list[str]:
+    """The older exporter writes `layer1.0.conv` as `layer1/layer1.0/conv`."""
+    steps = module.split("/")
+    kept = [
+        step for step, after in zip(steps, [*steps[1:], ""], strict=True) if not after.startswith(f"{step}.")
+    ]
+    return [part for step in kept for part in step.split(".") if part]
 
 
 def _told_apart(network: NetworkSummary, other: NetworkSummary) -> Names:

@@ -14,10 +14,13 @@ MOST_PAIRS = 100_000_000
 """Matching takes a byte and a few nanoseconds for each pair of layers."""
 
 _TRAITS = np.dtype(
-    [(name, "i8") for name in ("group", "kind", "op", "size", "macs", "name")] + [("heavy", "?")]
+    [(name, "i8") for name in ("group", "kind", "op", "size", "macs", "name")]
+    + [("work", "f8"), ("heavy", "?")]
 )
 _UNKNOWN = -1
 _ANCHOR = 50.0
+_OTHER_WORK = 4.0
+"""Times as many MACs."""
 _DIAGONAL, _UP, _LEFT = range(3)
 
 Traits = NDArray[np.void]
@@ -62,7 +65,7 @@ def _traits(graph: Graph, order: list[int], groups: Mapping[int, int], codes: di
         # A layer known by nothing but its name could be anything.
         family = plain_op(layer) if kind == "other" and layer.op else kind
         traits = (family, plain_op(layer), output_size(layer), layer.macs, layer.own_names[0])
-        rows.append((groups.get(index, _UNKNOWN), *map(code, traits), kind in HEAVY))
+        rows.append((groups.get(index, _UNKNOWN), *map(code, traits), layer.macs or np.nan, kind in HEAVY))
     return np.array(rows, _TRAITS)
 
 
@@ -74,6 +77,8 @@ def _likeness(layer: np.void, others: Traits, renamed: bool) -> NDArray[np.float
     if layer["heavy"]:
         # Some engines run a 1x1 convolution as a matrix product.
         allowed = same["kind"] | (others["heavy"] & same["macs"])
+        if same["macs"].any():  # It has a twin, so one that does quite other work is not what it became.
+            allowed &= ~(np.abs(np.log(others["work"] / layer["work"])) > np.log(_OTHER_WORK))
     else:
         # Where most names match, another operator in the same place is a change and not a new name.
         allowed = same["kind"] if renamed else same["op"]

@@ -12,6 +12,9 @@ from layerscope.records.recording import Recording
 
 MOST_FINDINGS = 5
 
+_WORTH_ADVICE = 0.02
+"""Of all networks' time. The layers of a smaller network, such as a loss, are not worth changing."""
+
 LAYER_RULES = (
     layers.dominant_layer,
     layers.dominant_op,
@@ -41,10 +44,19 @@ def find(recording: Recording, summary: Summary, warmup: Warmup) -> list[Finding
 
 def _leads(recording: Recording, summary: Summary, warmup: Warmup) -> Iterator[Lead]:
     yield from filter(None, (rule(recording, summary) for rule in CAPTURE_RULES))
-    for network, figures in zip(recording.networks, summary.networks, strict=True):
-        case = Case(recording, network, figures, warmup)
-        rules = NETWORK_RULES if rests_on_a_cold_run(network, case.runs) else LAYER_RULES + NETWORK_RULES
-        for lead in filter(None, (rule(case) for rule in rules)):
-            named = f"{figures.label}: " if len(recording.networks) > 1 else ""
-            finding = replace(lead.finding, network=figures.label, message=named + lead.finding.message)
-            yield Lead(lead.stake_us, finding)
+    cases = [
+        Case(recording, *each, warmup) for each in zip(recording.networks, summary.networks, strict=True)
+    ]
+    whole = sum(case.stake(1) for case in cases)
+    told: set[object] = set()
+    # A model that several workers load gives the same leads in each: the busiest speaks for all.
+    for case in sorted(cases, key=lambda each: -each.stake(1)):
+        network = case.network
+        matters = case.stake(1) >= _WORTH_ADVICE * whole and not rests_on_a_cold_run(
+            case.definition, case.runs
+        )
+        for lead in filter(None, (rule(case) for rule in (LAYER_RULES if matters else ()) + NETWORK_RULES)):
+            if (key := (network.name, network.engine, lead.finding.id, lead.finding.layers[:1])) not in told:
+                told.add(key)
+                message = f"{network.label}: " * (len(cases) > 1) + lead.finding.message
+                yield Lead(lead.stake_us, replace(lead.finding, network=network.label, message=message))

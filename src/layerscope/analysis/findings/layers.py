@@ -153,7 +153,8 @@ def _off_the_reference(layers: list[LayerSummary]) -> str | None:
 
 
 def _is_glue(layer: LayerSummary, kind: Kind) -> bool:
-    return kind in GLUE or (layer.inserted and kind not in HEAVY)
+    is_view = layer.bytes == 0
+    return not is_view and (kind in GLUE or (layer.inserted and kind not in HEAVY))
 
 
 def _is_tiny(case: Case, layer: LayerSummary) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 
 from layerscope.analysis.findings.case import Case, Lead, lead, readings
 from layerscope.analysis.summary import Summary
+from layerscope.records.lookup import group_rows
 from layerscope.records.recording import Recording
 from layerscope.records.spelling import duration, plural, quantity
 from layerscope.records.system_counters import RESIDENT_MEMORY
@@ -43,9 +44,10 @@ def _growth(recording: Recording, samples: Table) -> Lead | None:
     """The least memory of each stretch keeps rising, once the last model is loaded and has run."""
     runs = recording.inferences
     if len(runs):
-        firsts = np.full(len(recording.networks), np.iinfo(np.int64).max)
-        np.minimum.at(firsts, runs["network"], runs["start"] + runs["duration"])
-        settled = np.median(firsts[np.unique(runs["network"])])
+        # Loading one model again and again is a way to leak. Loading another is not.
+        names = np.unique([network.name for network in recording.networks], return_inverse=True)[1]
+        ends = runs["start"] + runs["duration"]
+        settled = max(ends[rows].min() for rows in group_rows(names[runs["network"]]))
         samples = samples[(samples["time"] >= settled) & (samples["time"] <= runs["start"].max())]
     if len(samples) < 2 * _STRETCHES:
         return None

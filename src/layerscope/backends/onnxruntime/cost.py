@@ -12,6 +12,8 @@ from layerscope.records.network import Tensor
 Shapes = Sequence[work.Shape]
 Rule = Callable[[GraphNode, Shapes, Shapes], int | None]
 
+BLOCKED_DOMAIN = "com.microsoft.nchwc"
+
 # Standard operators whose arithmetic depends on the algorithm, so that no count would be right.
 _UNCOUNTABLE = {"DFT", "Det", "STFT"}
 _NO_PRODUCTS_IN_CONTRIB = re.compile(
@@ -19,7 +21,7 @@ _NO_PRODUCTS_IN_CONTRIB = re.compile(
     r"|QLinear(Add|Mul|Sigmoid|LeakyRelu|Concat|Softmax|Where|ReduceMean)|(Deq|Q)uantizeLinear"
     r"|RotaryEmbedding|GatherBlockQuantized"
 )
-_CONTRIB_DOMAINS = {"", "com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc"}
+_CONTRIB_DOMAINS = {"", "com.microsoft", BLOCKED_DOMAIN, "com.ms.internal.nhwc"}
 _TOUCHES_NOTHING = {
     "Flatten",
     "Identity",

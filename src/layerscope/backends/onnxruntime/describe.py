@@ -6,13 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from layerscope.backends.onnxruntime.cost import all_inputs, count_bytes, count_macs
+from layerscope.backends.onnxruntime.cost import (
+    BLOCKED_DOMAIN,
+    all_inputs,
+    count_bytes,
+    count_macs,
+    does_macs,
+)
 from layerscope.backends.onnxruntime.graph import Graph, GraphNode
 from layerscope.backends.onnxruntime.lineage import Lineage, trace_lineage
 from layerscope.backends.onnxruntime.source_index import possible_origins
 from layerscope.formats.profiles.onnxruntime.events import Call, EventReader, Node, Profile
 from layerscope.records.nesting import NO_PARENT
-from layerscope.records.network import Layer, Network
+from layerscope.records.network import Layer, Network, Tensor
 
 _MOST_ATTRIBUTE_ITEMS = 8
 
@@ -26,6 +32,7 @@ class GraphKnowledge:
         self._graph = optimised or source
         self._lineage = trace_lineage(source, self._graph) if source and self._graph else Lineage()
         self._source_nodes = {node.label: node for node in source.walk()} if source else {}
+        self._source_weights = source.constants if source else {}
         self._knows_removed = optimised is not None
 
     def describe(self, network: Network, reader: EventReader, profile: Profile) -> Network:
@@ -62,11 +69,13 @@ class GraphKnowledge:
             return replace(layer, sources=(guess,), inferred=True) if guess else layer
         node, graph = place
         sources, serves = self._lineage.sources.get(node, ()), self._lineage.serves.get(node, ())
+        principal = next((self._source_nodes[name] for name in sources or serves), None)
         return replace(
             layer,
             sources=sources,
             serves=serves,
-            module=next((self._source_nodes[name].module for name in sources or serves), None),
+            module=principal.module if principal else None,
+            label=_label(principal) if principal else None,
             inputs=tuple(each for each in all_inputs(node, graph.constants, layer.inputs) if each.dtype),
             parameters=_parameters(node),
         )
@@ -78,7 +87,26 @@ class GraphKnowledge:
             return (0 if count_macs(node, (), ()) == 0 else np.nan), np.nan
         node, graph = placed[call.layer]
         inputs = all_inputs(node, graph.constants, call.inputs)
-        return count_macs(node, inputs, call.outputs), count_bytes(node, inputs, call.outputs)
+        return self._macs(node, inputs, call.outputs), count_bytes(node, inputs, call.outputs)
+
+    def _macs(self, node: GraphNode, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> float:
+        """The model's own work. In its blocked layout the engine pads channels, and scales by convolving."""
+        if node.domain != BLOCKED_DOMAIN or not (sources := self._lineage.sources.get(node)):
+            return count_macs(node, inputs, outputs)
+        if not does_macs(own := self._source_nodes[sources[0]]):
+            return 0
+        weights, padded = self._source_weights.get(own.inputs[1]), outputs[0].shape if outputs else None
+        if not (weights and weights.shape and padded):
+            return count_macs(node, inputs, outputs)
+        return count_macs(
+            own, [inputs[0], weights], [Tensor(shape=(padded[0], weights.shape[0], *padded[2:]))]
+        )
+
+
+def _label(node: GraphNode) -> str | None:
+    """PyTorch's exporter only numbers its nodes, and records their modules apart."""
+    is_numbered = node.module and node.name.startswith("node_")
+    return f"{node.module}/{node.name.removeprefix('node_')}" if is_numbered else None
 
 
 def _mismatch(graph: Graph, ran: Counter[str | None]) -> int:

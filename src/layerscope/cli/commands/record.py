@@ -36,7 +36,7 @@ from layerscope.runtime.wire.connect import Connect
     help="End layer detail S seconds after a model's first run, if that is sooner.",
 )
 @click.option(
-    "--layers-every",
+    "--layer-period",
     type=SECONDS,
     metavar="S",
     help="Take layer detail again every S seconds. This may load a second copy of the model.",
@@ -48,7 +48,7 @@ def command(
     output: Path | None,
     layer_runs: int,
     layer_seconds: float,
-    layers_every: float | None,
+    layer_period: float | None,
     connect: Connect | None,
     **view: Any,
 ) -> None:
@@ -56,7 +56,7 @@ def command(
 
     The program keeps its streams, signals and exit status. The report goes to standard error.
     """
-    window = LayerWindow(runs=layer_runs, seconds=layer_seconds, resample_seconds=layers_every)
+    window = LayerWindow(runs=layer_runs, seconds=layer_seconds, resample_seconds=layer_period)
     output = output or unused_path(program_name(program), ".lsc")
     outcome = record_program(program, output, window, connect)
     try:

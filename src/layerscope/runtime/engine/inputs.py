@@ -4,9 +4,10 @@ import os
 import re
 import shlex
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,16 @@ class InputRequest:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     given: Any = None
     """Arrays by name, the path of an .npz file of them, or whatever else the engine takes."""
+
+    def __post_init__(self) -> None:
+        for name, shape in self.shapes.items():
+            if not isinstance(shape, Iterable) or not all(isinstance(size, Integral) for size in shape):
+                raise UsageError(f"The shape of '{name}' cannot be {shape!r}. Give sizes: (1, 3, 224, 224).")
+        for name, size in self.dims.items():
+            if not isinstance(size, Integral):
+                raise UsageError(f"The dimension '{name}' cannot be {size!r}. Give a whole number.")
+        if any(size < 0 for sizes in (self.dims.values(), *self.shapes.values()) for size in sizes):
+            raise UsageError("A size cannot be negative. Give each dimension its real size.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,8 +144,6 @@ def _check_names(specs: Sequence[InputSpec], request: InputRequest, given: Mappi
         if name not in dims:
             fix = f"Use one of: {', '.join(dims)}." if dims else "It has no named ones: use --shape."
             raise UsageError(f"The model has no dynamic dimension '{name}'. {fix}")
-    if any(size < 0 for sizes in (request.dims.values(), *request.shapes.values()) for size in sizes):
-        raise UsageError("A size cannot be negative. Give each dimension its real size.")
 
 
 def _dims_implied(

@@ -120,6 +120,11 @@ class LogReader:
             return
         times = nanoseconds(self._name, [(number, row["avgms"]) for number, row in cells])
         for (number, row), time in zip(cells, times, strict=True):
+            if row["nodetype"].count("(") > row["nodetype"].count(")"):
+                raise FormatError(
+                    f"{self._name}, line {number}: the row has fewer cells than its heading. "
+                    "Use benchmark_model's own file."
+                )
             calls, percent = _float(row["timescalled"].replace(",", ".")), row.get("%", "").replace(",", ".")
             if calls is None or not calls.is_integer():
                 raise FormatError(
