@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import onnx
 import psutil
 
@@ -32,6 +33,8 @@ for calls in map(int, sys.stdin):
         session.run(None, feed)
     print((time.perf_counter() - began) / calls, flush=True)
 """
+
+KILLS = 8
 
 BUSY = """
 import layerscope as ls
@@ -79,29 +82,34 @@ def tiny_calls(capture):
     onnx.save(
         onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)]), model
     )
-    plain, recorded = (statistics.median(times[1:]) * 1e6 for times in take_turns(model, capture, 20_000, 15))
-    detail = f"{recorded:.1f} µs against {plain:.1f} µs"
-    harness.result(
-        "record adds to a call after layer detail", recorded - plain, at_most=3, unit="µs", detail=detail
-    )
+    # A turn spans several of the writer's, so that their cost is in it.
+    plain, recorded = (np.array(times[1:]) * 1e6 for times in take_turns(model, capture, 10_000, 60))
+    added, detail = np.median(recorded - plain), f"a plain call takes {np.median(plain):.1f} µs"
+    harness.result("record adds to a call after layer detail", added, at_most=3, unit="µs", detail=detail)
 
 
-def busy_then_killed(capture):
-    """The program never gives up the GIL by itself, which is the writer's worst case."""
+def kill_busy_program(capture, seconds):
+    """How old the newest event in the file is at the kill, and how memory grew after the start."""
     command = command_line("record", "-o", capture, "--", sys.executable, "-c", BUSY)
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as launcher:
         time.sleep(2.5)
         (program,) = (each for each in psutil.Process(launcher.pid).children() if BUSY in each.cmdline())
         early = program.memory_info().rss
-        time.sleep(4)
+        time.sleep(seconds)
         growth = program.memory_info().rss - early
         killed_at = time.monotonic_ns()
         os.kill(program.pid, signal.SIGKILL)
     recording = read_profile(capture)
-    newest = min(recording.scopes["start"].max(), recording.samples["time"].max())
-    harness.result("unwritten at a SIGKILL", (killed_at - newest) / 1e6, at_most=250, unit="ms")
-    detail = f"in the last 4 s of {len(recording.scopes):,} scopes"
-    harness.result("growth of resident memory", growth / 1e6, at_most=10, unit="MB", detail=detail)
+    return killed_at - min(recording.scopes["start"].max(), recording.samples["time"].max()), growth
+
+
+def busy_then_killed(capture):
+    """The program never gives up the GIL by itself, which is the writer's worst case."""
+    waits = (4, *np.linspace(0, 0.1, KILLS - 1))
+    ages, growths = zip(*(kill_busy_program(capture, seconds) for seconds in waits), strict=True)
+    detail = f"the worst of {KILLS} kills; the median is {np.median(ages) / 1e6:.0f} ms"
+    harness.result("unwritten at a SIGKILL", max(ages) / 1e6, at_most=250, unit="ms", detail=detail)
+    harness.result("growth of resident memory", growths[0] / 1e6, at_most=10, unit="MB", detail="in 4 s")
 
 
 if __name__ == "__main__":

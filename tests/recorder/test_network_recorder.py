@@ -39,7 +39,7 @@ def test_every_run_of_many_threads_is_taken_once():
 
 
 def test_runs_that_do_not_fit_are_counted(monkeypatch):
-    monkeypatch.setattr(network_recorder, "_MOST_WAITING_BYTES", 3 * network_recorder.INFERENCES.itemsize)
+    monkeypatch.setattr(network_recorder, "MOST_WAITING_ROWS", 3)
     recorder, _ = new_recorder()
     for _ in range(10):
         recorder.record_inference(0, 1, False)
@@ -49,7 +49,7 @@ def test_runs_that_do_not_fit_are_counted(monkeypatch):
 
 
 def test_timed_runs_are_recorded_like_any_other(monkeypatch):
-    monkeypatch.setattr(network_recorder, "_MOST_WAITING_BYTES", 7 * network_recorder.INFERENCES.itemsize)
+    monkeypatch.setattr(network_recorder, "MOST_WAITING_ROWS", 7)
     items = []
     recorder = NetworkRecorder(Network(id=9, name="model"), items.append)
 

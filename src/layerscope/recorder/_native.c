@@ -248,39 +248,87 @@ typedef struct __attribute__((packed)) {
     uint8_t profiled;
 } Run; /* records.tables.INFERENCES */
 
-enum { LOG_TRACK, LOG_ROWS, LOG_MOST_BYTES, LOG_NUMBERS, LOG_NETWORK, LOG_SLOW_PATH, LOG_LENGTH };
+typedef struct {
+    PyObject_HEAD
+    Run *runs;
+    Py_ssize_t waiting, room, most, lost;
+    long long next_number, count, plain_track;
+    uint32_t network;
+} RunLog;
 
-static int log_run(PyObject *log, int64_t start, int64_t end) {
-    uint32_t track;
-    if (current_track(&track) < 0) return -1;
-    PyObject *bytes = PyList_GetItem(log, LOG_ROWS), *result;
-    Py_ssize_t size = PyByteArray_Size(bytes);
-    if (track != PyLong_AsLongLong(PyList_GetItem(log, LOG_TRACK)) ||
-        size >= PyLong_AsSsize_t(PyList_GetItem(log, LOG_MOST_BYTES))) {
-        PyObject *slow_path = Py_NewRef(PyList_GetItem(log, LOG_SLOW_PATH)); /* It may refill the log. */
-        result = PyObject_CallFunction(slow_path, "LL", (long long)start, (long long)end);
-        Py_DECREF(slow_path);
-    } else if ((result = PyIter_Next(PyList_GetItem(log, LOG_NUMBERS)))) {
-        uint32_t network = (uint32_t)PyLong_AsLongLong(PyList_GetItem(log, LOG_NETWORK));
-        Run run = {start, end - start, track, network, PyLong_AsLongLong(result), 0};
-        if (PyByteArray_Resize(bytes, size + sizeof run) < 0)
-            Py_CLEAR(result);
-        else
-            memcpy(PyByteArray_AsString(bytes) + size, &run, sizeof run);
+enum { NO_INFERENCE = -1 };
+
+static long long keep_run(RunLog *self, int64_t start, int64_t end, uint32_t track, int profiled) {
+    self->count++;
+    if (self->waiting == self->room && self->room < self->most) {
+        Run *runs = realloc(self->runs, (2 * self->room + 1) * sizeof(Run));
+        if (runs) self->runs = runs, self->room = 2 * self->room + 1;
     }
-    Py_XDECREF(result);
-    return result ? 0 : -1;
+    if (self->waiting == self->room || self->waiting >= self->most) return self->lost++, NO_INFERENCE;
+    self->runs[self->waiting++] = (Run){start, end - start, track, self->network, self->next_number, profiled};
+    return self->next_number++;
 }
 
-static PyObject *time_run(PyObject *module, PyObject *const *given, Py_ssize_t count) {
-    if (count != 4 || !PyList_CheckExact(given[0]) || PyList_Size(given[0]) != LOG_LENGTH ||
-        !PyTuple_CheckExact(given[2]) || !PyDict_CheckExact(given[3]))
-        return PyErr_Format(PyExc_TypeError, "time_run() takes a log, a function, a tuple and a dict");
-    int64_t start = now();
-    PyObject *outputs = PyObject_Call(given[1], given[2], given[3]);
-    if (outputs && log_run(given[0], start, now()) < 0) Py_CLEAR(outputs);
+static PyObject *log_time_run(PyObject *self, PyObject *const *given, Py_ssize_t count) {
+    if (count != 3 || !PyTuple_CheckExact(given[1]) || !PyDict_CheckExact(given[2]))
+        return PyErr_Format(PyExc_TypeError, "time_run() takes a function, a tuple and a dict");
+    uint32_t track;
+    long long start = now();
+    PyObject *outputs = PyObject_Call(given[0], given[1], given[2]), *recorded = NULL;
+    long long end = now();
+    if (outputs && current_track(&track) == 0) {
+        if (track == ((RunLog *)self)->plain_track) return keep_run((RunLog *)self, start, end, track, 0), outputs;
+        recorded = PyObject_CallMethod(self, "_record_timed", "LL", start, end);
+    }
+    if (!recorded) Py_CLEAR(outputs);
+    Py_XDECREF(recorded);
     return outputs;
 }
+
+static PyObject *log_keep(PyObject *self, PyObject *arguments) {
+    long long start, end;
+    unsigned int track;
+    int profiled;
+    if (!PyArg_ParseTuple(arguments, "LLIp", &start, &end, &track, &profiled)) return NULL;
+    return PyLong_FromLongLong(keep_run((RunLog *)self, start, end, track, profiled));
+}
+
+static PyObject *log_take(PyObject *object, PyObject *unused) {
+    RunLog *self = (RunLog *)object;
+    PyObject *taken = PyBytes_FromStringAndSize((char *)self->runs, self->waiting * sizeof(Run));
+    if (!taken) return NULL;
+    Py_ssize_t were_lost = self->lost;
+    self->waiting = self->lost = 0;
+    return Py_BuildValue("Nn", taken, were_lost);
+}
+
+static PyObject *log_restart(PyObject *object, PyObject *arguments) {
+    RunLog *self = (RunLog *)object;
+    if (!PyArg_ParseTuple(arguments, "In", &self->network, &self->most)) return NULL;
+    self->next_number = self->count = self->waiting = self->lost = 0;
+    Py_RETURN_NONE;
+}
+
+static void log_dealloc(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    free(((RunLog *)self)->runs);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF((PyObject *)type);
+}
+
+static PyMethodDef log_methods[] = {
+    {"time_run", (PyCFunction)(void (*)(void))log_time_run, METH_FASTCALL},
+    {"_keep", log_keep, METH_VARARGS},
+    {"_take", log_take, METH_NOARGS},
+    {"_restart", log_restart, METH_VARARGS},
+    {NULL},
+};
+
+static PyMemberDef log_members[] = {
+    {"inferences", T_LONGLONG, offsetof(RunLog, count), READONLY},
+    {"_plain_track", T_LONGLONG, offsetof(RunLog, plain_track)},
+    {NULL},
+};
 
 /* Control */
 
@@ -320,7 +368,6 @@ static PyObject *count_unfinished(PyObject *module, PyObject *unused) { return P
 static PyMethodDef functions[] = {
     {"scope", scope, METH_O,
      "scope($module, name, /)\n--\n\nTime a `with` block, or each call of a decorated function, under `name`."},
-    {"time_run", (PyCFunction)(void (*)(void))time_run, METH_FASTCALL},
     {"make_scope", make_scope, METH_VARARGS},
     {"bind", bind, METH_VARARGS},
     {"set_mode", set_mode, METH_VARARGS},
@@ -344,13 +391,15 @@ static int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **kept) {
 }
 
 static int add_types(PyObject *module) {
-    PyTypeObject *binder_type, *cell_type;
+    PyTypeObject *binder_type, *other_type;
     const unsigned closed = Py_TPFLAGS_DISALLOW_INSTANTIATION, open = Py_TPFLAGS_BASETYPE;
     if (add_type(module, SPEC("Scope", Scope, closed, {Py_tp_dealloc, scope_dealloc}, {Py_tp_call, scope_call},
                               {Py_tp_members, scope_members}), &scope_type) ||
         add_type(module, SPEC("Binder", Binder, closed, {Py_tp_descr_get, binder_get}), &binder_type) ||
-        add_type(module, SPEC("Tally", Cell, open, {Py_tp_methods, tally_methods}, {Py_tp_members, cell_members}), &cell_type) ||
-        add_type(module, SPEC("Level", Cell, open, {Py_tp_methods, level_methods}, {Py_tp_members, cell_members}), &cell_type))
+        add_type(module, SPEC("Tally", Cell, open, {Py_tp_methods, tally_methods}, {Py_tp_members, cell_members}), &other_type) ||
+        add_type(module, SPEC("Level", Cell, open, {Py_tp_methods, level_methods}, {Py_tp_members, cell_members}), &other_type) ||
+        add_type(module, SPEC("RunLog", RunLog, open, {Py_tp_dealloc, log_dealloc}, {Py_tp_methods, log_methods},
+                              {Py_tp_members, log_members}), &other_type))
         return -1;
     for (int i = 0; i < 2; i++) {
         Binder *binder = (Binder *)PyType_GenericAlloc(binder_type, 0);

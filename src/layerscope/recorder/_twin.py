@@ -1,5 +1,6 @@
 """The hot path in Python, for installs with no compiler. It must behave as _native.c does."""
 
+import itertools
 import struct
 import sys
 from collections.abc import Callable
@@ -13,7 +14,9 @@ OFF, ON, ASLEEP = range(3)
 """Asleep, the first use of a scope or a counter calls `wake`, which may turn recording on."""
 
 _NO_EPOCH = _NO_TRACK = 0
+_NO_INFERENCE = -1
 _ROW = struct.Struct("=qqII")  # records.tables.SCOPES
+_RUN = struct.Struct("=qqIIq?")  # records.tables.INFERENCES
 
 
 class _State:
@@ -27,9 +30,7 @@ class _State:
     def __init__(self) -> None:
         self.mode = OFF
         self.epoch = 1
-        self.rows = bytearray()
-        self.most_bytes = 0
-        self.lost, self.lost_taken = _Sum(), 0
+        self.rows = _Rows(0)
         self.unfinished = _Sum()
 
 
@@ -42,6 +43,27 @@ class _Sum(dict[int, float]):
 
     def total(self) -> float:
         return sum(self.copy().values())
+
+
+class _Rows(bytearray):
+    """Any thread may append, while one takes."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes, self._lost, self._lost_taken = most_bytes, _Sum(), 0
+
+    def admit(self) -> bool:
+        """Whether there is room for a row. If not, it is counted as lost."""
+        if len(self) < self._most_bytes:
+            return True
+        self._lost.add(1)
+        return False
+
+    def take(self) -> tuple[bytes, int]:
+        taken = bytes(self)
+        del self[: len(taken)]
+        lost = int(self._lost.total()) - self._lost_taken
+        self._lost_taken += lost
+        return taken, lost
 
 
 _state = _State()
@@ -73,10 +95,8 @@ class Scope:
         track, epoch, start = self._entries.pop() if len(self._entries) == 1 else self._take_own_entry()
         if epoch == _state.epoch:
             _state.unfinished.add(-1)
-            if len(_state.rows) < _state.most_bytes:
+            if _state.rows.admit():
                 _state.rows.extend(_ROW.pack(start, end - start, track, self._label))
-            else:
-                _state.lost.add(1)
 
     def __call__(self, function: Function, /) -> Function:
         decorated: Function = _state.decorate(self._name, function)
@@ -136,18 +156,43 @@ class Level:
         self._value = value
 
 
-def time_run(
-    log: list[Any], function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any], /
-) -> Any:
-    """Call `function` and, if it returns, record that as an inference with no profiler.
+class RunLog:
+    """One network's inferences, until they are taken. Any thread may keep one."""
 
-    `log` is a track, a bytearray of rows, its greatest length, an iterator of numbers, the network's id,
-    and a function of start and end. C appends the row by itself on that one track, while there is room.
-    """
-    start = monotonic_ns()
-    outputs = function(*arguments, **named)
-    log[-1](start, monotonic_ns())
-    return outputs
+    _plain_track: int
+    """On this one track, C keeps a timed run by itself."""
+
+    @property
+    def inferences(self) -> int:
+        """The runs so far, lost ones too."""
+        return int(self._counted.total())
+
+    def time_run(self, function: Callable[..., Any], arguments: tuple[Any, ...], named: Any, /) -> Any:
+        """Call `function` and, if it returns, record that as an inference with no profiler."""
+        start = monotonic_ns()
+        outputs = function(*arguments, **named)
+        self._record_timed(start, monotonic_ns())
+        return outputs
+
+    def _record_timed(self, start_ns: int, end_ns: int) -> None:
+        raise NotImplementedError
+
+    def _restart(self, network: int, most: int, /) -> None:
+        """Forget all runs, and hold up to `most` from now on."""
+        self._network_id, self._numbers = network, itertools.count()
+        self._counted, self._rows = _Sum(), _Rows(most * _RUN.size)
+
+    def _keep(self, start_ns: int, end_ns: int, track: int, profiled: bool, /) -> int:
+        """Return the run's number, or -1 if there is no room for it."""
+        self._counted.add(1)
+        if not self._rows.admit():
+            return _NO_INFERENCE
+        number = next(self._numbers)
+        self._rows.extend(_RUN.pack(start_ns, end_ns - start_ns, track, self._network_id, number, profiled))
+        return number
+
+    def _take(self) -> tuple[bytes, int]:
+        return self._rows.take()
 
 
 def bind(*slow_paths: Any) -> None:
@@ -165,17 +210,12 @@ def set_mode(mode: int, /) -> None:
 def reset(capacity: int, /) -> None:
     """Forget all rows and open scopes, and hold up to `capacity` rows from now on."""
     _state.epoch += 1
-    _state.rows, _state.most_bytes = bytearray(), capacity * _ROW.size
-    _state.lost, _state.lost_taken, _state.unfinished = _Sum(), 0, _Sum()
+    _state.rows, _state.unfinished = _Rows(capacity * _ROW.size), _Sum()
 
 
 def take() -> tuple[bytes, int]:
     """The rows since the last call, and how many did not fit."""
-    taken = bytes(_state.rows)
-    del _state.rows[: len(taken)]
-    lost = int(_state.lost.total()) - _state.lost_taken
-    _state.lost_taken += lost
-    return taken, lost
+    return _state.rows.take()
 
 
 def count_unfinished() -> int:

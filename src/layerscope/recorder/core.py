@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 from layerscope.recorder import _twin
 
-__all__ = ["Level", "Tally", "core", "implementation"]
+__all__ = ["Level", "RunLog", "Tally", "core", "implementation"]
 
 if TYPE_CHECKING:
     from layerscope.recorder import _twin as core
-    from layerscope.recorder._twin import Level, Tally
+    from layerscope.recorder._twin import Level, RunLog, Tally
 else:
     core = _twin
     if not os.environ.get("LAYERSCOPE_PURE_PYTHON"):
         with suppress(ImportError):
             from layerscope.recorder import _native as core
-    Level, Tally = core.Level, core.Tally
+    Level, RunLog, Tally = core.Level, core.RunLog, core.Tally
 
 
 def implementation() -> str:

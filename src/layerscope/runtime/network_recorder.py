@@ -1,17 +1,14 @@
 """Turns what happens to one network into the items of a capture."""
 
-import itertools
 import os
-import struct
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from layerscope.recorder.core import core
+from layerscope.recorder.core import RunLog
 from layerscope.recorder.tracks import FIRST_TASK_TRACK, MOST_REMEMBERED, TrackName, current_track, name_track
 from layerscope.records.definitions import Loss, Track
 from layerscope.records.network import Averages, Network
@@ -21,15 +18,13 @@ from layerscope.records.tables import INFERENCES, NO_INFERENCE, Table
 MOST_WAITING_ROWS = 1 << 18
 
 _NO_TRACK = -1
-_pack_row = struct.Struct("=qqIIq?").pack  # INFERENCES
-_MOST_WAITING_BYTES = MOST_WAITING_ROWS * INFERENCES.itemsize
 
 
 def define_track(name: TrackName) -> Track:
     return Track(id=name.id, name=name.name, pid=os.getpid(), tid=name.tid)
 
 
-class NetworkRecorder:
+class NetworkRecorder(RunLog):
     """Used alike for the networks that a Runtime loads and for those that a program loads itself.
 
     Any thread may call it. A run only appends a row, which the service takes with `poll`.
@@ -40,28 +35,17 @@ class NetworkRecorder:
         self.closed = False
         self._lock = threading.RLock()
         self._move: Callable[[NetworkRecorder], None] | None = None
-        self._log: list[Any] = []
-        self.time_run = partial(core.time_run, self._log)
-        """`time_run(function, arguments, named)` makes a plain run and records it, at the least cost."""
         self.start(network, emit)
 
     def start(self, network: Network, emit: Callable[[Item], None]) -> None:
         """Forget all that is waiting, and record from now on as `network`."""
         self.network, self._emit = network, emit
-        self._numbers = itertools.count()
-        self._rows = bytearray()
         self._layers: list[tuple[Table | Averages, Sequence[int]]] = []
-        self._taken = self._lost = self._layer_rows = 0
+        self._layer_rows = 0
         self._tracks: set[int] = set()
         self._made_in_tasks: dict[int, tuple[int, int]] = {}
-        self._log[:] = (
-            _NO_TRACK,
-            self._rows,
-            _MOST_WAITING_BYTES,
-            self._numbers,
-            network.id,
-            self._record_timed,
-        )
+        self._plain_track = _NO_TRACK
+        self._restart(network.id, MOST_WAITING_ROWS)
         emit(network)
 
     @property
@@ -70,13 +54,7 @@ class NetworkRecorder:
 
     @paused.setter
     def paused(self, paused: bool) -> None:
-        self._paused, self._log[0] = paused, _NO_TRACK
-
-    @property
-    def inferences(self) -> int:
-        """The runs recorded so far, lost ones too."""
-        with self._lock:
-            return self._taken + self._lost + len(self._rows) // INFERENCES.itemsize
+        self._paused, self._plain_track = paused, _NO_TRACK
 
     def describe(self, **changes: Any) -> None:
         """Change fields of the network's definition. Layers may only be appended."""
@@ -94,13 +72,9 @@ class NetworkRecorder:
             self._meet(track)
         if self._paused:
             return NO_INFERENCE
-        if len(self._rows) >= _MOST_WAITING_BYTES:
-            with self._lock:
-                self._lost += 1
-            return NO_INFERENCE
-        number = next(self._numbers)
-        self._rows.extend(_pack_row(start_ns, end_ns - start_ns, track, self.network.id, number, profiled))
-        if profiled and track >= FIRST_TASK_TRACK and len(self._made_in_tasks) < MOST_WAITING_ROWS:
+        number = self._keep(start_ns, end_ns, track, profiled)
+        in_task = profiled and track >= FIRST_TASK_TRACK and number != NO_INFERENCE
+        if in_task and len(self._made_in_tasks) < MOST_WAITING_ROWS:
             self._made_in_tasks[number] = threading.get_native_id(), track
         return number
 
@@ -119,12 +93,8 @@ class NetworkRecorder:
         """Take the rows that are waiting: runs first, since a live peer needs them before their layers."""
         with self._lock:
             layers, self._layers, self._layer_rows = self._layers, [], 0
-            # Other threads append meanwhile, but only at the end.
-            rows = np.frombuffer(bytes(self._rows), INFERENCES)
-            del self._rows[: rows.nbytes]
-            lost, self._lost = self._lost, 0
-            self._taken += len(rows) + lost
-        items: list[Item] = [rows] if len(rows) else []
+            rows, lost = self._take()
+        items: list[Item] = [np.frombuffer(rows, INFERENCES)] if rows else []
         if lost:
             items.append(Loss(events=lost, reason="inferences came faster than they could be written"))
         return items + [self._numbered(times, numbers) for times, numbers in layers]
@@ -136,14 +106,14 @@ class NetworkRecorder:
     def move_on_next_use(self, move: Callable[["NetworkRecorder"], None]) -> None:
         """In a forked child: if it ever uses the model, that is a new network in its part of the file."""
         self._lock, self._tracks, self._move = threading.RLock(), set(), move
-        self._log[0] = _NO_TRACK
+        self._plain_track = _NO_TRACK
 
     def _record_timed(self, start_ns: int, end_ns: int) -> None:
         """What `time_run` does not record by itself. Further runs on this track need not come here."""
         self.record_inference(start_ns, end_ns, False)
-        self._log[0] = current_track()
+        self._plain_track = current_track()
         if self._paused:  # Checked afterwards, since another thread may be pausing.
-            self._log[0] = _NO_TRACK
+            self._plain_track = _NO_TRACK
 
     def _move_if_asked(self) -> None:
         with self._lock:

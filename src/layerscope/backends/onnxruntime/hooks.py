@@ -84,15 +84,16 @@ class Hooks:
         return hook
 
     def _run(self, original: Method) -> Method:
-        sessions, find = self._sessions, self._find
+        sessions = self._sessions
 
-        def hook(session: Any, *arguments: Any, **named: Any) -> Any:
-            watched = sessions.get(id(session)) or find(session)
-            if watched is None or unwatched.depth:
-                return original(session, *arguments, **named)
-            if watched.needs_care or watched.window.due:
-                return watched.run_with_care(original, session, arguments, named)
-            return watched.recorder.time_run(original, (session, *arguments), named)
+        # The engine has pushed this code out of the caches, so each step of a plain run costs about 0.3 µs.
+        def hook(*arguments: Any, **named: Any) -> Any:
+            watched = sessions.get(id(arguments[0]))
+            if watched and not (watched.needs_care or watched.window.due):
+                return watched.recorder.time_run(original, arguments, named)
+            if watched := self._find(arguments[0]):
+                return watched.run_with_care(original, arguments[0], arguments[1:], named)
+            return original(*arguments, **named)
 
         return hook
 
