@@ -21,7 +21,8 @@ from layerscope.runtime.service.sinks import Sink
 from layerscope.runtime.threads import start_thread
 
 DRAIN_SECONDS = 0.05
-_SAMPLE_BATCH_SECONDS = 0.09
+_SAMPLE_BATCH_SECONDS = 1.1 * DRAIN_SECONDS
+"""Samples are written every other turn, unless turns are running late."""
 
 Source = Callable[[], Iterable[Message]]
 """Hands over what it has gathered since it was last called."""
@@ -69,15 +70,15 @@ class Drain:
         return self._ended.wait(timeout)
 
     def _run(self) -> None:
-        last, samples_due = False, 0.0
+        last, began, samples_due = False, monotonic(), 0.0
         while not last:
             waiter = None
+            # A turn's own time counts: beside a program that holds the GIL, it is most of the period.
             with suppress(Empty):
-                waiter = self._bell.get(timeout=DRAIN_SECONDS)
-            last = self._stopping
-            if last or waiter or monotonic() >= samples_due:
-                samples_due = monotonic() + _SAMPLE_BATCH_SECONDS
-                self._board.catch_up()
+                waiter = self._bell.get(timeout=max(began + DRAIN_SECONDS - monotonic(), 0))
+            last, began = self._stopping, monotonic()
+            if (last or waiter or began >= samples_due) and self._board.catch_up():
+                samples_due = began + _SAMPLE_BATCH_SECONDS
             self._pass_on()
             if waiter:
                 waiter.set()
@@ -105,7 +106,8 @@ class Drain:
         kinds = TABLES.values() if tables and self.recording else ()
         rows = [table for dtype in kinds for table in _joined(tables[dtype])]
         self._forward([*definitions, *rows, *notices])
-        if items := [*definitions, *rows, *self._samples(readings)]:
+        # Samples have waited longest, so they are the first that a kill must not take.
+        if items := [*definitions, *self._samples(readings), *rows]:
             self._each_sink(lambda sink: sink.write(items))
 
     def _poll(self, source: Source) -> list[Message]:
