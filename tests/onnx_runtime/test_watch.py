@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import layerscope as ls
+from layerscope.backends.onnxruntime import profiling
 
 from support.command import cli_process
 from support.needs import need_module
@@ -99,15 +100,53 @@ def test_a_dropped_session_is_freed_at_once_and_keeps_its_layers(expected):
     assert only_network().layers[0].calls == 1
 
 
-def test_errors_are_the_engines_own_and_failed_runs_are_not_counted(expected):
+def test_errors_are_the_engines_own_and_failed_runs_are_not_counted(expected, capfd):
     with ls.profile("app.lsc"):
         with pytest.raises(Exception, match="NO_SUCHFILE"):
             ort.InferenceSession("absent.onnx")
+        gc.collect()
+        assert capfd.readouterr().err == ""
         session = ort.InferenceSession("model.onnx")
         with pytest.raises(Exception, match="INVALID_ARGUMENT"):
             session.run(None, {"image": np.zeros(3, np.float32)})
         session.run(None, FEED)
     assert (only_network().inferences, only_network().layers[0].calls) == (1, 1)
+
+
+def test_the_weights_are_never_in_memory_twice(expected, monkeypatch):
+    alive, others, load = weakref.WeakSet(), [], ort.InferenceSession.__init__
+
+    def counted(session, model, *more, **named):
+        if str(model) == "model.onnx":
+            others.append(len(alive))
+            alive.add(session)
+        load(session, model, *more, **named)
+
+    monkeypatch.setattr(ort.InferenceSession, "__init__", counted)
+    with ls.profile("app.lsc"):
+        ort.InferenceSession("model.onnx").run(None, FEED)
+    assert others == [0, 0]
+
+
+def test_runs_beside_the_reading_of_a_large_profile_are_no_part_of_the_latency(expected, monkeypatch):
+    reading, go_on, read = threading.Event(), threading.Event(), profiling.ProfileFile.read
+
+    def read_slowly(file, reader):
+        reading.set()
+        go_on.wait(60)
+        return read(file, reader)
+
+    monkeypatch.setattr(profiling, "_CHUNK_BYTES", 5000)
+    with ls.profile("app.lsc", layer_runs=120, layer_seconds=1000):
+        session = ort.InferenceSession("model.onnx")
+        monkeypatch.setattr(profiling.ProfileFile, "read", read_slowly)
+        for run in range(125):
+            assert run < 120 or reading.wait(60)
+            session.run(None, FEED)
+        go_on.set()
+    network = only_network()
+    assert (network.inferences, network.profiled_inferences, network.latency) == (125, 120, None)
+    assert {layer.calls for layer in network.layers} == {120}
 
 
 def test_threads_share_a_session(expected):

@@ -6,15 +6,21 @@ import weakref
 import pytest
 
 from layerscope.errors import UsageError
+from layerscope.records.network import Network
 from layerscope.runtime.engine.watching import LayerWindow, Patches, Watcher, unwatched
+from layerscope.runtime.network_recorder import NetworkRecorder
 
 from support.programs import wait_until
+
+
+def new_recorder(network):
+    return NetworkRecorder(network, lambda item: None)
 
 
 @pytest.fixture
 def watcher():
     notes = []
-    watcher = Watcher(add_network=None, note=notes.append)
+    watcher = Watcher(add_network=new_recorder, adopt=None, window=LayerWindow(), note=notes.append)
     watcher.notes = notes
     yield watcher
     watcher.close()
@@ -145,3 +151,20 @@ def test_patches_are_undone_unless_someone_has_wrapped_them():
     patches.undo()
     assert "run" not in vars(Derived)
     assert Derived.load is theirs
+
+
+def test_runs_that_overlap_our_own_slow_work_are_not_plain(watcher):
+    def slow_work():
+        with watcher.slowing_runs():
+            pass
+
+    recorder = watcher.add_network(Network(name="model"))
+    for during_the_run in (list, list, slow_work, list, list):
+        recorder.time_run(during_the_run, (), {})
+    with watcher.slowing_runs():
+        loaded_meanwhile = watcher.add_network(Network(name="other"))
+        for each in (recorder, loaded_meanwhile):
+            each.time_run(list, (), {})
+    recorder.time_run(list, (), {})
+    assert recorder.poll()[0]["profiled"].tolist() == [False, False, True, False, False, True, False]
+    assert loaded_meanwhile.poll()[0]["profiled"].tolist() == [True]

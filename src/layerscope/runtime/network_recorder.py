@@ -32,6 +32,7 @@ class NetworkRecorder(RunLog):
 
     def __init__(self, network: Network, emit: Callable[[Item], None]) -> None:
         self._paused = False
+        self._slowed_until_ns = 0.0
         self.closed = False
         self._lock = threading.RLock()
         self._move: Callable[[NetworkRecorder], None] | None = None
@@ -56,6 +57,10 @@ class NetworkRecorder(RunLog):
     def paused(self, paused: bool) -> None:
         self._paused, self._plain_track = paused, _NO_TRACK
 
+    def slow_until(self, time_ns: float) -> None:
+        """Our own work delays the runs that start before then, so they count as profiled, not as plain."""
+        self._slowed_until_ns, self._plain_track = time_ns, _NO_TRACK
+
     def describe(self, **changes: Any) -> None:
         """Change fields of the network's definition. Layers may only be appended."""
         self._move_if_asked()
@@ -72,7 +77,7 @@ class NetworkRecorder(RunLog):
             self._meet(track)
         if self._paused:
             return NO_INFERENCE
-        number = self._keep(start_ns, end_ns, track, profiled)
+        number = self._keep(start_ns, end_ns, track, profiled or start_ns < self._slowed_until_ns)
         in_task = profiled and track >= FIRST_TASK_TRACK and number != NO_INFERENCE
         if in_task and len(self._made_in_tasks) < MOST_WAITING_ROWS:
             self._made_in_tasks[number] = threading.get_native_id(), track
@@ -112,7 +117,8 @@ class NetworkRecorder(RunLog):
         """What `time_run` does not record by itself. Further runs on this track need not come here."""
         self.record_inference(start_ns, end_ns, False)
         self._plain_track = current_track()
-        if self._paused:  # Checked afterwards, since another thread may be pausing.
+        # Checked afterwards, since another thread may be changing them.
+        if self._paused or start_ns < self._slowed_until_ns:
             self._plain_track = _NO_TRACK
 
     def _move_if_asked(self) -> None:

@@ -1,5 +1,6 @@
 """An ONNX graph's structure, without its weights."""
 
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from layerscope.backends.onnxruntime.functions import Functions
+from layerscope.backends.onnxruntime.weightless import without_weights
 from layerscope.extras import require
 from layerscope.records.network import Tensor
 
@@ -51,8 +53,9 @@ def read_graph(model: Path | bytes) -> Graph | None:
     """None if it is not in ONNX's own format, as with an .ort file."""
     onnx = require("onnx", "onnx")
     try:
-        proto = onnx.load_model_from_string(model.read_bytes() if isinstance(model, Path) else model)
-    except require("google.protobuf.message", "onnx").DecodeError:
+        with model.open("rb") if isinstance(model, Path) else io.BytesIO(model) as stream:
+            proto = onnx.load_model_from_string(without_weights(stream))
+    except (ValueError, require("google.protobuf.message", "onnx").DecodeError):
         return None
     return _convert(onnx, proto.graph, Functions(proto), {}) if proto.HasField("graph") else None
 

@@ -64,7 +64,8 @@ class Hooks:
             session: Any, path_or_bytes: Any, sess_options: Any = None, *more: Any, **named: Any
         ) -> None:
             # Anything else is for the engine to refuse, in its own words.
-            usable = isinstance(path_or_bytes, str | bytes | os.PathLike)
+            is_file = isinstance(path_or_bytes, str | os.PathLike) and os.path.isfile(path_or_bytes)  # noqa: PTH113
+            usable = is_file or isinstance(path_or_bytes, bytes)
             usable &= isinstance(sess_options, self._module.SessionOptions | None)
             if unwatched.depth or not self._watcher.active or not usable:
                 original(session, path_or_bytes, sess_options, *more, **named)

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from layerscope.runtime.engine.watching import Watcher
 from layerscope.runtime.network_recorder import NetworkRecorder
 
 MOST_EVENTS = 4 * WINDOW_EVENTS
+_FEW_EVENTS = 1000
+_USUAL_NODES = 100
 
 Run = tuple[int, int, int, int]
 """Thread, start, end, and the inference's number."""
@@ -23,6 +26,7 @@ class LayerLog:
         self._recorder, self._watcher = recorder, watcher
         self._reader = EventReader()
         self.knowledge = GraphKnowledge(None, None)
+        self.nodes: int | None = None
         self.runs: list[Run] = []
         """Those under the profiler that is on now."""
 
@@ -35,9 +39,15 @@ class LayerLog:
         runs, self.runs = self.runs, []
         self._watcher.later(functools.partial(self._record, file, runs) if runs else file.close)
 
+    def slowing_runs(self, runs: list[Run]) -> AbstractContextManager[None]:
+        """Writing or reading the profile of `runs` holds the GIL, if only for a moment when it is small."""
+        is_large = len(runs) * (self.nodes or _USUAL_NODES) > _FEW_EVENTS
+        return self._watcher.slowing_runs() if is_large else nullcontext()
+
     def _record(self, file: ProfileFile, runs: list[Run]) -> None:
-        profile = file.read(self._reader)
-        known = self.knowledge.describe(self._recorder.network, self._reader, profile)
+        with self.slowing_runs(runs):
+            profile = file.read(self._reader)
+            known = self.knowledge.describe(self._recorder.network, self._reader, profile)
         self._recorder.describe(layers=known.layers, connections=known.connections, removed=known.removed)
         rows = profile.executions[profile.executions["inference"] != NO_INFERENCE]
         self._recorder.record_layers(rows, _numbers(profile, runs))

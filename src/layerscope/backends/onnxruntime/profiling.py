@@ -16,6 +16,7 @@ from layerscope.runtime.clocks import offset_to_monotonic
 WINDOW_EVENTS = 50_000
 """The engine holds about 2 kB for each event until its profile ends, and drops those past a million."""
 
+_CHUNK_BYTES = 1 << 20
 _SAVE_WEIGHTS_APART = {
     "session.optimized_model_external_initializers_file_name": "weights",
     "session.optimized_model_external_initializers_min_size_in_bytes": "1024",
@@ -35,7 +36,9 @@ class ProfileFile:
         """Once the profile has ended."""
         with self._stream:
             self._stream.seek(0)
-            reader.add(_decode_events(self._stream.read()))
+            # Each line is an event. Decoding them all at once would stall the program, for want of the GIL.
+            while lines := self._stream.read(_CHUNK_BYTES) + self._stream.readline():
+                reader.add(_decode_events(b"[%b]" % lines.strip(b"[],\r\n")))
         return reader.take(self._origin)
 
     def close(self) -> None:

@@ -11,9 +11,12 @@ from layerscope.backends.onnxruntime.chain import chain_model
 from layerscope.backends.onnxruntime.executable import OnnxExecutable
 from layerscope.backends.onnxruntime.graph import Graph
 from layerscope.backends.onnxruntime.profiling import ProfileFile, open_profiling, optimised_graph
-from layerscope.backends.onnxruntime.sessions import FATAL_ONLY, SessionSetup, engine
+from layerscope.backends.onnxruntime.sessions import CPU, FATAL_ONLY, SessionSetup, engine
 from layerscope.records.network import ProfilerCost
 from layerscope.runtime.engine.calibration import calibrate
+
+_REMOTE = "AzureExecutionProvider"
+"""It is in the usual build, and takes no node of an ordinary model."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,15 @@ class Recipe:
     def open_profiling_copy(self) -> tuple[Any, ProfileFile]:
         return open_profiling(self.options, lambda: self._open(self.options))
 
+    @property
+    def asks_only_for_cpu(self) -> bool:
+        """Before there is a session to ask. A provider that the build lacks is ignored by the engine."""
+        asked = self.more[0] if self.more else self.named.get("providers")
+        names = [each[0] if isinstance(each, tuple) else each for each in asked or ()]
+        others = [each for each in engine().get_available_providers() if each not in (CPU, _REMOTE)]
+        return not any(each in names or not names for each in others)
+
+    @functools.cached_property
     def optimised_graph(self) -> Graph | None:
         """From a session of our own: saving the graph would make the program's keep its weights twice."""
         options = engine().SessionOptions()

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from layerscope.backends.hashing import hash_later
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.graph import read_graph
 from layerscope.backends.onnxruntime.layer_log import MOST_EVENTS, LayerLog
@@ -22,7 +23,6 @@ from layerscope.backends.onnxruntime.recipe import Recipe
 from layerscope.backends.onnxruntime.sessions import CPU, default_threads, engine, provider_notes
 from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS
 from layerscope.records.network import Network, Tensor
-from layerscope.runtime.engine.model_files import file_sha256
 from layerscope.runtime.engine.watching import LayerWindow, Watcher, unwatched
 
 _LARGEST_PROGRAMS_PROFILE = 200 << 20
@@ -46,14 +46,19 @@ class WatchedSession:
         """Whether runs outside a window still go through `run_with_care`."""
         self.recorder = watcher.add_network(_describe(session, recipe))
         self._layers = LayerLog(self.recorder, watcher)
-        nodes = self._learn_graphs(session, recipe) if recipe and watcher.window.runs else 0
+        hash_later(watcher, self.recorder)
+        if recipe and watcher.window.runs:
+            self._learn_graphs(session, recipe)
         self.window = watcher.add_window(
-            start=self._start, stop=self._stop, forked=self._forked, limits=self._limits(nodes)
+            start=self._start, stop=self._stop, forked=self._forked, limits=self._limits()
         )
 
     @classmethod
     def load(cls, load: Callable[[], Any], recipe: Recipe, watcher: Watcher) -> Self | None:
         """Make the program's session. Only the engine's own errors get out."""
+        with watcher.guard:
+            if watcher.window.runs and _can_read_graphs() and recipe.asks_only_for_cpu:
+                _ = recipe.optimised_graph  # Now, so that two sessions' weights are never in memory at once.
         began, file, session = monotonic_ns(), None, None
         if watcher.window.runs and not recipe.options.enable_profiling:
             try:
@@ -123,29 +128,29 @@ class WatchedSession:
             self._layers.add_run(start, end, number)
         return outputs
 
-    def _learn_graphs(self, session: Any, recipe: Recipe) -> int:
-        """Done at load, where a pause does least harm. Returns the number of nodes."""
-        if not importlib.util.find_spec("onnx"):
+    def _learn_graphs(self, session: Any, recipe: Recipe) -> None:
+        """Done at load, where a pause does least harm."""
+        if not _can_read_graphs():
             self._note("Install the onnx package to see layers under the model's own names.")
-            return 0
+            return
         source, optimised = read_graph(recipe.model), None
         # A second session on an accelerator could take minutes, or the last of its memory.
         if session.get_providers() == [CPU]:
-            optimised = recipe.optimised_graph()
+            optimised = recipe.optimised_graph
             self.recorder.describe(profiler_cost=recipe.profiler_cost())
         self._layers.knowledge = GraphKnowledge(source, optimised)
         ops = [node.op for node in source.walk()] if source else []
+        self._layers.nodes = len(ops)
         if self._file and self._watcher.window.resample_seconds:
             self._can_copy = bool(ops) and not any(op.startswith(_STATEFUL) for op in ops)
             if not self._can_copy:
                 self._note("A copy of this model might give other results, so its layers are sampled once.")
-        return len(ops)
 
-    def _limits(self, nodes: int) -> LayerWindow:
+    def _limits(self) -> LayerWindow:
         asked = self._watcher.window
         return replace(
             asked,
-            runs=min(asked.runs, max(MOST_EVENTS // max(nodes, 1), 1)) if self._file else 0,
+            runs=min(asked.runs, max(MOST_EVENTS // (self._layers.nodes or 1), 1)) if self._file else 0,
             resample_seconds=asked.resample_seconds if self._can_copy else None,
         )
 
@@ -157,7 +162,7 @@ class WatchedSession:
         file, session = self._file, self._copy or self._session()
         self._file = self._copy = None
         if file and session:
-            with unwatched:
+            with unwatched, self._layers.slowing_runs(self._layers.runs):
                 session.end_profiling()
             self._layers.read_later(file)
 
@@ -182,6 +187,10 @@ class WatchedSession:
         self.recorder.describe(notes=(*self.recorder.network.notes, text))
 
 
+def _can_read_graphs() -> bool:
+    return importlib.util.find_spec("onnx") is not None
+
+
 def _describe(session: Any, recipe: Recipe | None) -> Network:
     path = recipe.model if recipe and isinstance(recipe.model, Path) else None
     options, notes = session.get_session_options(), []
@@ -196,7 +205,6 @@ def _describe(session: Any, recipe: Recipe | None) -> Network:
         engine="onnxruntime",
         engine_version=engine().__version__,
         model_path=str(path) if path else None,
-        model_sha256=file_sha256(path) if path else None,
         threads=options.intra_op_num_threads or default_threads(),
         resolution_ns=RESOLUTION_NS,
         notes=(*notes, *provider_notes(session.get_providers())),

@@ -1,11 +1,13 @@
 """What a backend is given when it records a program's own use of an engine."""
 
 import logging
+import math
 import queue
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic_ns
 from types import TracebackType
 
 from layerscope.records.network import Network
@@ -66,11 +68,11 @@ class Watcher:
         self,
         *,
         add_network: Callable[[Network], NetworkRecorder],
-        adopt: Callable[[NetworkRecorder], None] = lambda recorder: None,
-        window: LayerWindow | None = None,
-        note: Callable[[str], None] = lambda text: None,
+        adopt: Callable[[NetworkRecorder], None],
+        window: LayerWindow,
+        note: Callable[[str], None],
     ) -> None:
-        self.window = window or LayerWindow()
+        self.window = window
         self.note = note
         """Puts a sentence at the head of the report."""
         self.guard = Guard(note)
@@ -90,6 +92,7 @@ class Watcher:
         recorder = self._add_network(network)
         with self._lock:
             recorder.paused = self._paused
+            recorder.slow_until(math.inf if self._slowing else 0)
             self._recorders.add(recorder)
         return recorder
 
@@ -141,6 +144,15 @@ class Watcher:
         self._jobs.put(action)
         self._start_background()
 
+    @contextmanager
+    def slowing_runs(self) -> Iterator[None]:
+        """For work that holds the GIL for long. No run that overlaps it counts towards a latency."""
+        try:
+            self._count_slowing(1)
+            yield
+        finally:
+            self._count_slowing(-1)
+
     def at_close(self, action: Action) -> None:
         """Call `action` when the profile ends, after the windows have closed. The last given goes first."""
         self._at_close.append(action)
@@ -184,11 +196,18 @@ class Watcher:
         self._reset_background()
         self.set_paused(False)  # The child finds out for itself, as it starts to record.
         for recorder in list(self._recorders):
+            recorder.slow_until(0)
             recorder.move_on_next_use(self._adopt_in_child)
         for action in self._after_fork:
             self.attempt(action)
         for window in self._every_window():
             window.after_fork()
+
+    def _count_slowing(self, change: int) -> None:
+        with self._lock:
+            self._slowing += change
+            for recorder in self._recorders:
+                recorder.slow_until(math.inf if self._slowing else monotonic_ns())
 
     def _adopt_in_child(self, recorder: NetworkRecorder) -> None:
         self._start_background()
@@ -200,6 +219,7 @@ class Watcher:
 
     def _reset_background(self) -> None:
         self._lock = threading.RLock()
+        self._slowing = 0
         self._jobs: queue.SimpleQueue[Action | None] = queue.SimpleQueue()
         self._thread_ended: threading.Event | None = None
 
