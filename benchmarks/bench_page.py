@@ -19,10 +19,19 @@ from support.browser import chromium, opened
 from support.page_captures import ORIGIN_NS, block_layers, capture_of, network_items, save_page
 
 LOADS = 3
-PAINTED = (
-    "new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now() / 1000))))"
-)
-LOADED = "performance.getEntriesByType('navigation')[0].loadEventEnd / 1000"
+# When the first screen is painted, plotly is loaded, and a chart is drawn for one who goes straight to it.
+OPENING = """
+const now = () => performance.now() / 1000;
+const parsed = new Promise((done) => addEventListener("DOMContentLoaded", done));
+const painted = parsed.then(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
+const drawn = painted.then(() => new Promise((done) => {
+  const chart = document.querySelector("[data-chart]");
+  new MutationObserver(done).observe(chart, { attributeFilter: ["aria-busy"] });
+  chart.scrollIntoView();
+}));
+const loaded = new Promise((done) => document.addEventListener("load", () => window.Plotly && done(), true));
+window.opening = Promise.all([painted, loaded, drawn].map((stage) => stage.then(now)));
+"""
 
 # A wheel event in every frame: in for the first half, and out again.
 FRAMES = """async ([selector, notch]) => {
@@ -54,12 +63,13 @@ def busy_application(scopes, counters=8, samples=50_000):
 
 
 def seconds_to_open(browser, path):
-    """Until the table and the timeline answer, and until the chart library is loaded too."""
     with browser.new_page(viewport={"width": 1440, "height": 900}, offline=True) as page:
-        page.add_init_script(f"addEventListener('DOMContentLoaded', () => {{ window.usable = {PAINTED} }})")
+        page.add_init_script(OPENING)
         page.goto(path.as_uri())
-        assert page.evaluate("Boolean(window.Plotly && document.querySelector('tbody tr[tabindex]'))")
-        return page.evaluate(f"Promise.all([window.usable, {LOADED}])")
+        seconds = page.evaluate("window.opening")
+        assert page.locator("[data-chart] .point").count()
+        assert page.locator("tbody tr[tabindex]").count()
+        return seconds
 
 
 def median_opening(browser, path):
@@ -71,7 +81,7 @@ def measure(browser, name, capture, folder, tiny_seconds):
     path = save_page(capture, folder / "report.html")
     written = f"written in {time.perf_counter() - began:.1f} s"
     harness.result(f"{name}: file", path.stat().st_size / 1e6, at_most=15, unit="MB", detail=written)
-    stages = ("first screen, table and timeline usable", "chart library loaded too")
+    stages = ("first screen, table and timeline usable", "chart library loaded too", "a chart drawn too")
     for stage, seconds, tiny in zip(stages, median_opening(browser, path), tiny_seconds, strict=True):
         ratio = f"{seconds / tiny:.2f} times a tiny report's"
         harness.result(f"{name}: {stage}", seconds, at_most=2, unit="s", detail=ratio)

@@ -110,6 +110,24 @@ def test_a_comparison(browser):
         assert f"In B\n320 µs · {CHART_MARKUP} (Conv)" in page.inner_text("#inspector")
         assert page.locator("img").count() == 0
 
+        page.set_viewport_size({"width": 360, "height": 740})
+        drawn(page, "waterfall")
+        page.wait_for_function("() => document.querySelector('.waterfall svg').clientWidth < 360")
+        bars = [each.bounding_box() for each in waterfall.locator(".point path").all()]
+        assert max(bar["width"] for bar in bars) > 40
+        assert max(bar["x"] + bar["width"] for bar in bars) < 360
+        started = page.evaluate("Object.keys(Plotly.PlotSchema.get().traces)")
+        assert sorted(started) == ["bar", "scatter"], "the other kinds of chart take a second to start"
+
+
+def test_the_compact_view_keeps_names_on_the_left_in_jupyterlab(browser):
+    theirs = "<style>:not(.markdown).output td, :not(.markdown).output th { text-align: right }</style>"
+    ours = capture_of(network_items(block_layers(4))).summary()._repr_html_()
+    with browser.new_page() as page:
+        page.set_content(f'{theirs}<div class="output">{ours}</div>')
+        aligned = "cells => [...new Set(cells.map((each) => getComputedStyle(each).textAlign))]"
+        assert page.locator(".name, .text").evaluate_all(aligned) == ["left"]
+
 
 def test_the_policy_forbids_requests_and_other_scripts(browser):
     path = save_page(capture_of(scopes_only()), Path("page.html"))

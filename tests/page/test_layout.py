@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from layerscope.records.definitions import Label, Track
+from layerscope.records import system_counters
+from layerscope.records.definitions import CounterKind, Label, Series, Track
+from layerscope.records.directory import RUNTIME_CATEGORY
 from layerscope.records.network import Layer
-from layerscope.records.tables import KERNELS, SCOPES, make_table
+from layerscope.records.tables import KERNELS, SAMPLES, SCOPES, make_table
 from layerscope.reports.html import thinning, timeline
 from layerscope.reports.html.graph import graph
 from layerscope.reports.html.module_map import module_map
@@ -172,3 +174,20 @@ def test_kernels_have_their_device_track_and_belong_to_their_layer():
     track = drawn["tracks"][1]
     name = drawn["names"][unpacked(track["rows"][0], "name")[0]]
     assert (track["name"], name["text"], name["layer"]) == ("GPU queue", "gemm", 2)
+
+
+def test_the_programs_counters_come_first_idle_ones_of_ours_are_left_out_and_readings_have_units():
+    def counter(id, category, name, units, values):
+        yield Series(id=id, category=category, name=name, units=units, kind=CounterKind.ABSOLUTE)
+        yield make_table(SAMPLES, time=ORIGIN_NS + np.arange(len(values)), series=id, value=values)
+
+    lanes = timeline_of(
+        counter(0, RUNTIME_CATEGORY, "Network loads", "networks", [1, 0, 0, 0]),
+        counter(1, system_counters.CATEGORY, "Major page faults", "faults", [0, 0]),
+        counter(2, system_counters.CATEGORY, "Resident memory", "bytes", [46.2e6, 1.261e9]),
+        counter(3, "App", "Queue depth", "items", [0, 0]),
+    )["counters"]
+    assert [(lane["name"], lane["range"], lane["readings"]) for lane in lanes] == [
+        ("Queue depth", "0 items", ["0", "0"]),
+        ("Resident memory", "46.2 MB to 1.26 GB", ["46.2 MB", "1.26 GB"]),
+    ]

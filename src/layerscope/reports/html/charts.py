@@ -1,10 +1,9 @@
 """Plotly figures of a network's runs and layers.
 
-Plotly reads labels as markup, so users' text goes through `label`. A trace's `tips` are plain text for our
-own tooltip, and its `layers` or `runs` say what choosing each point selects.
+A trace's `tips` and `notes` are plain text for our own tooltip, and its `layers` or `runs` say what choosing
+each point selects.
 """
 
-import html
 import math
 
 import numpy as np
@@ -19,15 +18,13 @@ from layerscope.reports.html.thinning import extremes, histogram_edges
 _MOST_POINTS = 1500
 _MOST_BINS = 40
 _WIDEST_LINEAR_RANGE = 8
+_MARGIN = {"t": 36, "r": 16, "b": 52, "l": 64}
+"""Enough for the usual labels: plotly draws a chart twice if it has to widen a margin."""
 _RUN_STYLES = {
     "Warm-up, left out": ("--warm", "x-thin"),
     "Plain": ("--plain", "circle"),
     "Profiled": ("--profiled", "diamond"),
 }
-
-
-def label(text: str) -> str:
-    return html.escape(text, quote=False)
 
 
 def time_unit(microseconds: float) -> tuple[str, float]:
@@ -57,6 +54,7 @@ def run_by_run(runs: Runs) -> Json:
         "xaxis": x_axis | ({"dtick": 1} if len(times) < 10 else {}),
         "yaxis": y_axis,
         "shapes": [shade] if runs.warmup else [],
+        "margin": _MARGIN,
         "showlegend": True,
     }
     note = f"Of {len(times):,} runs, the fastest and slowest of each stretch are drawn. "
@@ -118,6 +116,7 @@ def latency_distribution(runs: Runs) -> Json:
         "yaxis2": count_axis | {"domain": [0.55, 1]},
         "legend": {"traceorder": "reversed"},
         "bargap": 0.1,
+        "margin": _MARGIN,
         "showlegend": True,
     }
     slowest = duration(max(times.max() for times in kinds.values()))
@@ -136,7 +135,8 @@ def rated_layers(network: NetworkSummary) -> list[tuple[int, float, float]]:
 
 def efficiency(network: NetworkSummary, colours: list[str]) -> Json:
     rated = sorted(rated_layers(network), key=lambda each: -(network.layers[each[0]].share or 0.0))
-    indices, intensity, rate = map(list, zip(*rated[:_MOST_POINTS], strict=True))
+    drawn = rated[:_MOST_POINTS]
+    indices, intensity, rate = map(list, zip(*drawn, strict=True))
     shares = [network.layers[index].share or 0.0 for index in indices]
     trace = {
         "type": "scatter",
@@ -149,9 +149,7 @@ def efficiency(network: NetworkSummary, colours: list[str]) -> Json:
             "opacity": 0.85,
         },
         "layers": [[index] for index in indices],
-        "notes": [f"{significant(y)} GMAC/s at {significant(x)} MACs per byte" for _, x, y in rated][
-            :_MOST_POINTS
-        ],
+        "notes": [f"{significant(y)} GMAC/s at {significant(x)} MACs per byte" for _, x, y in drawn],
     }
     best = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": max(rate), "y1": max(rate)}
     best |= {"line": {"color": paint("--faint"), "width": 1, "dash": "dot"}, "layer": "below"}
@@ -166,6 +164,7 @@ def efficiency(network: NetworkSummary, colours: list[str]) -> Json:
         "yaxis": _log_axis(min(rate), max(rate)) | {"title": {"text": "GMAC/s"}},
         "shapes": [best],
         "annotations": [caption],
+        "margin": _MARGIN | {"t": 8},
     }
     note = f"The {_MOST_POINTS:,} slowest of {len(rated):,} layers. " if len(rated) > _MOST_POINTS else ""
     return {"data": [trace], "layout": layout, "note": note, "colours": sorted({colours[i] for i in indices})}

@@ -1,17 +1,18 @@
 """Plotly figures of a comparison."""
 
+import html
 from itertools import accumulate
 from typing import NamedTuple
 
 from layerscope.analysis.diff.result import Comparison, LayerChange
-from layerscope.records.spelling import duration, plural, printable, shortened
+from layerscope.records.spelling import duration, plural, printable, shortened_together
 from layerscope.reports.diff_outline import change_label, signed
-from layerscope.reports.html.charts import label, time_unit
+from layerscope.reports.html.charts import time_unit
 from layerscope.reports.html.page import Json
-from layerscope.reports.html.palette import paint
+from layerscope.reports.html.palette import OTHER, paint
 
 _WATERFALL_LAYERS = 12
-_LONGEST_LABEL = 48
+_LONGEST_LABEL, _LONGEST_NARROW_LABEL = 48, 22
 
 
 class _Step(NamedTuple):
@@ -22,11 +23,11 @@ class _Step(NamedTuple):
 
 
 def change_colour(layer: LayerChange) -> str:
-    return "--op-other" if layer.significant is False else _direction(layer.delta_us)
+    return OTHER if layer.significant is False else _direction(layer.delta_us)
 
 
 def _direction(delta_us: float) -> str:
-    return "--slower" if delta_us > 0 else "--faster" if delta_us < 0 else "--op-other"
+    return "--slower" if delta_us > 0 else "--faster" if delta_us < 0 else OTHER
 
 
 def interval_chart(diff: Comparison) -> Json:
@@ -56,6 +57,7 @@ def interval_chart(diff: Comparison) -> Json:
         "xaxis": {
             "range": [max(start - margin, -1), end + margin],
             "tickformat": "+.0%",
+            "labelalias": {"+0%": "0"},
             "nticks": 7,
             "showgrid": False,
         },
@@ -88,10 +90,9 @@ def waterfall(diff: Comparison) -> Json:
             None if len(step.layers or ()) == 1 else [step.name, signed(step.delta_us)] for step in steps
         ],
     }
-    margin = (max(levels) - min(levels) or max(levels)) * 0.16
     ends = {diff.a.time_us / scale: f"A: {duration(diff.a.time_us)}"}
     ends[diff.b.time_us / scale] = "A and B" if not diff.delta_us else f"B: {duration(diff.b.time_us)}"
-    layout = _uprights(ends, apart=True)
+    layout = _uprights(ends)
     line = {"color": paint("--edge"), "width": 1}
     layout["shapes"] += [
         {
@@ -105,21 +106,28 @@ def waterfall(diff: Comparison) -> Json:
         for row, level in enumerate(levels[1:])
     ]
     layout |= {
-        "xaxis": {
-            "range": [(min(levels) - margin) / scale, (max(levels) + margin) / scale],
-            "ticksuffix": f" {unit}",
-        },
+        "xaxis": {"range": _padded(levels, scale, 0.16), "ticksuffix": f" {unit}"},
         "yaxis": {
             "range": [len(steps) - 0.5, -0.5],
             "tickvals": bars["y"],
-            "ticktext": [label(shortened(printable(step.name), _LONGEST_LABEL)) for step in steps],
+            "ticktext": _labels(steps, _LONGEST_LABEL),
             "tickfont": {"color": paint("--ink"), "size": 12},
             "showgrid": False,
         },
         "bargap": 0.35,
         "margin": {"t": 24, "r": 12, "b": 8, "l": 8},
     }
-    return {"data": [bars], "layout": layout, "network": 0}
+    narrow = {
+        "xaxis": {"range": _padded(levels, scale, 0.55), "nticks": 3, "tickangle": 0},
+        "yaxis": {"ticktext": _labels(steps, _LONGEST_NARROW_LABEL)},
+    }
+    return {"data": [bars], "layout": layout, "narrow": narrow, "network": 0}
+
+
+def _padded(levels: list[float], scale: float, room: float) -> list[float]:
+    """An axis's range, with room on each side for a bar's figure."""
+    margin = (max(levels) - min(levels) or max(levels)) * room
+    return [(min(levels) - margin) / scale, (max(levels) + margin) / scale]
 
 
 def _steps(diff: Comparison) -> list[_Step]:
@@ -132,16 +140,22 @@ def _steps(diff: Comparison) -> list[_Step]:
     if rest := diff.layers[len(shown) :]:
         delta_us = sum(layer.delta_us for layer in rest)
         others = list(range(len(shown), len(diff.layers)))
-        steps.append(_Step(plural(len(rest), "other layer"), delta_us, "--op-other", others))
-    return [*steps, _Step("Unattributed", diff.unattributed_delta_us, "--op-other")]
+        steps.append(_Step(plural(len(rest), "other layer"), delta_us, OTHER, others))
+    return [*steps, _Step("Unattributed", diff.unattributed_delta_us, OTHER)]
 
 
-def _uprights(marks: dict[float, str], apart: bool = False) -> Json:
-    """Labelled vertical lines. `apart` turns their labels away from each other."""
+def _labels(steps: list[_Step], width: int) -> list[str]:
+    """Plotly reads labels as markup."""
+    names = shortened_together([printable(step.name) for step in steps], width)
+    return [html.escape(name, quote=False) for name in names]
+
+
+def _uprights(marks: dict[float, str]) -> Json:
+    """Labelled vertical lines. The labels of two turn away from each other."""
     line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     style = {"color": paint("--faint"), "width": 1, "dash": "dot"}
     text = {"yref": "paper", "y": 1, "yanchor": "bottom", "showarrow": False, "font": {"size": 12}}
-    anchors = ("right", "left") if (apart or len(marks) > 1) else ("center",)
+    anchors = ("right", "left") if len(marks) > 1 else ("center",)
     return {
         "shapes": [line | {"x0": x, "x1": x, "line": style} for x in marks],
         "annotations": [

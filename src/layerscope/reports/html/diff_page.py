@@ -19,6 +19,7 @@ from layerscope.reports.html.layer_table import table_columns
 from layerscope.reports.html.page import Json, fill_page
 
 _SIGNIFICANCE = {True: "stands out from noise", False: "cannot be told from noise", None: ""}
+_BY_CHANCE = " Among this many layers, an interval that only just excludes 0 may do so by chance."
 
 
 def render_diff(diff: Comparison) -> str:
@@ -48,6 +49,8 @@ def _table(diff: Comparison) -> Json:
     columns = change_columns(diff.layers) | {"bar": Column("", "bar")}
     if any(layer.interval_us for layer in diff.layers):
         columns["interval"] = Column("95% interval", "text")
+    if glue := columns.pop("glue", None):
+        columns["glue"] = glue  # It is mostly empty, and would seem to be the bars' heading.
     largest = max(abs(layer.delta_us) for layer in diff.layers) or 1.0
     rows = []
     for index, layer in enumerate(diff.layers):
@@ -62,12 +65,18 @@ def _table(diff: Comparison) -> Json:
             }
         )
     unattributed = f"Unattributed: {signed(diff.unattributed_delta_us)} of the change is in no layer."
+    doubtful = any(each.significant is False and _excludes_zero(each) for each in diff.layers)
     return {
         "columns": table_columns(columns, ("name", "change")),
         "rows": rows,
         "sorted": None,
-        "legend": f"{unattributed} {legend(diff.layers)}",
+        "legend": f"{unattributed} {legend(diff.layers)}" + (_BY_CHANCE if doubtful else ""),
     }
+
+
+def _excludes_zero(layer: LayerChange) -> bool:
+    low, high = layer.interval_us or (0, 0)
+    return low > 0 or high < 0
 
 
 def _interval(layer: LayerChange) -> str:

@@ -5,6 +5,7 @@ from layerscope.analysis.summary import NetworkSummary
 from layerscope.records.spelling import duration, quantity
 from layerscope.reports.document import Column
 from layerscope.reports.html.page import Json
+from layerscope.reports.html.palette import OTHER
 from layerscope.reports.layer_grid import layer_cells, layer_columns, layer_legend
 
 _ESSENTIAL = ("name", "time", "share")
@@ -34,7 +35,7 @@ def _table(network: NetworkSummary, by: By, groups: list[Group], colours: list[s
             {
                 "cells": [cells[key] for key in columns],
                 "keys": [keys[key] if column.kind == "number" else None for key, column in columns.items()],
-                "colour": colours[slowest] if by in ("layer", "op", "source") else "--op-other",
+                "colour": colours[slowest] if by in ("layer", "op", "source") else OTHER,
                 "layers": group.layers,
             }
         )

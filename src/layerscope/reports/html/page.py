@@ -12,9 +12,11 @@ from typing import Any
 
 import jinja2
 from markupsafe import Markup
+from numpy.typing import NDArray
 
 from layerscope.records import spelling
 from layerscope.reports.document import Block
+from layerscope.reports.html.plotly_bundle import packed_plotly
 
 Json = dict[str, Any]
 
@@ -35,7 +37,7 @@ def fill_page(template: str, scripts: tuple[str, ...], data: Json, **context: An
         policy=policy,
         style=Markup("".join(_static(f"{name}.css") for name in _STYLES)),
         script=Markup(own),
-        plotly=Markup(_plotly() if data["charts"] else ""),
+        plotly=Markup(packed_plotly() if data["charts"] else ""),
         data=Markup(_embedded(data)),
         **context,
     )
@@ -43,6 +45,11 @@ def fill_page(template: str, scripts: tuple[str, ...], data: Json, **context: An
 
 def fill_fragment(blocks: Iterable[Block]) -> str:
     return _fill("compact", blocks=blocks, style=Markup(_static("compact.css")))
+
+
+def packed(values: NDArray[Any], dtype: str) -> str:
+    """A column for a page's data. `unpack` in dom.js reads it."""
+    return base64.b64encode(values.astype(dtype).tobytes()).decode()
 
 
 def _fill(template: str, **context: Any) -> str:
@@ -67,12 +74,6 @@ def _templates() -> jinja2.Environment:
 
 def _static(name: str) -> str:
     return (files("layerscope.reports.html") / "static" / name).read_text(encoding="utf-8")
-
-
-def _plotly() -> str:
-    from plotly.offline import get_plotlyjs
-
-    return str(get_plotlyjs())
 
 
 def _digest(script: str) -> str:

@@ -1,6 +1,5 @@
 """The timeline's data: spans in rows, as packed columns, and counters on the same axis."""
 
-import base64
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,23 +7,20 @@ import numpy as np
 
 from layerscope.analysis.runs import Runs
 from layerscope.analysis.summary import Summary
-from layerscope.records.definitions import CounterKind, Series, Track
+from layerscope.records.definitions import Track
 from layerscope.records.nesting import Column, parents
 from layerscope.records.recording import Recording
-from layerscope.records.spelling import quantity
 from layerscope.records.tables import Table
 from layerscope.reports.html import thinning
+from layerscope.reports.html.counter_lanes import counter_lanes
 from layerscope.reports.html.module_bands import module_bands
-from layerscope.reports.html.page import Json
+from layerscope.reports.html.page import Json, packed
 from layerscope.reports.html.span_names import SpanNames
 
 MOST_SPANS = {"executions": 100_000, "kernels": 25_000, "inferences": 25_000, "scopes": 40_000}
-MOST_SAMPLES = 60_000
-MOST_COUNTERS = 48
 MOST_TRACKS = 40
 DEEPEST = 16
 _OVERVIEW_BINS = 600
-_FEW_CHANGES = 5
 _NOUNS = {"executions": "layer calls", "kernels": "kernels", "inferences": "inferences", "scopes": "scopes"}
 
 
@@ -58,7 +54,7 @@ def timeline(recording: Recording, summary: Summary, runs: list[Runs]) -> Json:
     inner = _nested([kept.executions], [names.layers(kept.executions)])
     device = _nested([kept.kernels], [names.kernels(kept.kernels)])
     tracks, track_notes = _tracks(recording.tracks, [outer, banded, inner, device], origin)
-    counters, counter_notes = _counters(recording, origin)
+    counters, counter_notes = counter_lanes(recording, origin)
     return {
         "origin": origin / 1000,
         "length": max(end - origin, 1) / 1000,
@@ -171,48 +167,9 @@ def _track_name(track: Track, with_process: bool) -> str:
 def _row(spans: _Spans, origin: int) -> Json:
     spans = spans.where(np.argsort(spans.start, kind="stable"))
     return {
-        "start": _packed((spans.start - origin) / 1000, "<f8"),
-        "duration": _packed(spans.duration / 1000, "<f8"),
-        "name": _packed(spans.name, "<u4"),
-    }
-
-
-def _counters(recording: Recording, origin: int) -> tuple[list[Json], list[str]]:
-    samples = recording.samples[np.isfinite(recording.samples["value"])]
-    samples = samples[np.lexsort((samples["time"], samples["series"]))]
-    each_series = np.split(samples, np.flatnonzero(np.diff(samples["series"])) + 1) if len(samples) else []
-    shown = sorted(each_series, key=_is_quiet)[:MOST_COUNTERS]
-    most = MOST_SAMPLES // max(len(shown), 1)
-    notes = (
-        [f"{len(shown)} of {len(each_series):,} counters are shown."] if len(shown) < len(each_series) else []
-    )
-    if any(len(own) > most for own in shown):
-        notes.append("Long counters show the lowest and highest sample of each stretch.")
-    return [_counter(recording.series[own["series"][0]], own, most, origin) for own in shown], notes
-
-
-def _is_quiet(samples: Table) -> bool:
-    """A line that hardly changes says little, so it comes last, is drawn thin and is the first to go."""
-    return bool(np.count_nonzero(np.diff(samples["value"])) < min(_FEW_CHANGES, len(samples) / 2))
-
-
-def _counter(series: Series, samples: Table, most: int, origin: int) -> Json:
-    samples = samples[thinning.extremes(samples["value"], most)]
-    values = samples["value"] * series.multiplier
-    low, high = float(values.min()), float(values.max())
-    units = " ".join(filter(None, (series.units, "per sample" if series.kind is CounterKind.DELTA else "")))
-    spread = quantity(low) if low == high else f"{quantity(low)} to {quantity(high)}"
-    return {
-        "name": series.name if series.core is None else f"{series.name} [{series.core}]",
-        "category": series.category,
-        "units": units,
-        "range": f"{spread} {units}".rstrip(),
-        "quiet": _is_quiet(samples),
-        "low": min(low, 0.0),
-        "high": max(high, 0.0),
-        "delta": series.kind is CounterKind.DELTA,
-        "time": _packed((samples["time"] - origin) / 1000, "<f8"),
-        "value": _packed(values, "<f8"),
+        "start": packed((spans.start - origin) / 1000, "<f8"),
+        "duration": packed(spans.duration / 1000, "<f8"),
+        "name": packed(spans.name, "<u4"),
     }
 
 
@@ -236,7 +193,3 @@ def _activity(recording: Recording, origin: int, end: int) -> list[float]:
 
 def _window(runs: Table, origin: int) -> list[float]:
     return [int(runs["start"][0] - origin) / 1000, int(runs["duration"][0]) / 1000]
-
-
-def _packed(values: Column, dtype: str) -> str:
-    return base64.b64encode(values.astype(dtype).tobytes()).decode()

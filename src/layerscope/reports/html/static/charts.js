@@ -1,19 +1,23 @@
 // Draws the plotly figures that come ready in the data, each when it is about to be seen.
 
-import { all, data, element } from "./dom.js";
+import { all, data, element, unpack } from "./dom.js";
 import { isSelected, onSelection, toggle } from "./selection.js";
 import { colourOf, FONT, onTheme } from "./theme.js";
 import { hideTip, layerTip, showTip } from "./tooltip.js";
 
-/** As a blob with this hint, plotly is compiled off the main thread while the rest of the page starts. */
-const plotlyLoaded = new Promise((onload) => {
-  const source = document.getElementById("plotly")?.textContent;
-  if (!source) return;
-  const blob = new Blob(["//# allFunctionsCalledOnLoad\n", source], {
-    type: "text/javascript;charset=utf-8",
-  });
-  document.head.append(element("script", { src: URL.createObjectURL(blob), onload }));
-});
+/** Below this width, a figure's `narrow` changes its axes. */
+const NARROW = 640;
+
+/** As a blob, plotly is unzipped and parsed off the main thread while the rest of the page starts. */
+async function loadPlotly() {
+  const zipped = new Response(unpack(document.getElementById("plotly").textContent, Uint8Array));
+  const headers = { "content-type": "text/javascript;charset=utf-8" };
+  const source = new Response(zipped.body.pipeThrough(new DecompressionStream("gzip")), { headers });
+  const src = URL.createObjectURL(await source.blob());
+  await new Promise((onload) => document.head.append(element("script", { src, onload })));
+}
+
+const plotlyLoaded = document.getElementById("plotly") && loadPlotly();
 
 function painted(figure) {
   return JSON.parse(JSON.stringify(figure), (_, value) => (value?.paint ? colourOf(value.paint) : value));
@@ -63,6 +67,9 @@ export async function plot(node, figure) {
     trace.hoverinfo = "none";
     if (trace.layers) outlineSelected(trace, figure.network);
   }
+  if (node.clientWidth < NARROW) {
+    for (const [axis, changes] of Object.entries(figure.narrow ?? {})) Object.assign(layout[axis], changes);
+  }
   const size = { width: node.clientWidth, height: node.clientHeight };
   return Plotly.react(node, traces, { ...themed(layout), ...size }, { displayModeBar: false });
 }
@@ -84,6 +91,8 @@ function startChart(node, figure) {
   let stale = true;
   const refresh = async () => {
     await plotlyLoaded;
+    // A task for each chart, so that the page answers between them.
+    await new Promise((resume) => setTimeout(resume));
     if (!visible || !stale || !node.clientWidth) return;
     stale = false;
     await plot(node, figure);

@@ -7,8 +7,12 @@ const FIRST_ROWS = 15;
 const MORE_ROWS = 500;
 const byText = new Intl.Collator(undefined, { numeric: true }).compare;
 
+function classOf({ kind, key, optional }) {
+  return `${kind} column-${key}${optional ? " optional" : ""}`;
+}
+
 function cellOf(column, value, row) {
-  const className = `${column.kind} column-${column.key}${column.optional ? " optional" : ""}`;
+  const className = classOf(column);
   if (column.kind === "bar") {
     const bar = element("i", { className: value < 0 ? "negative" : "" });
     bar.style.setProperty("--size", Math.abs(value));
@@ -47,13 +51,13 @@ export class Table {
   }
 
   heading(at) {
-    const { key, title, kind, optional } = this.table.columns[at];
+    const { key, title, kind } = this.table.columns[at];
     const sort = () => {
       const largestFirst = kind === "number" && key !== "order";
       this.order = { column: at, sign: this.order.column === at ? -this.order.sign : largestFirst ? -1 : 1 };
       this.draw();
     };
-    const className = `${kind} column-${key}${optional ? " optional" : ""}`;
+    const className = classOf(this.table.columns[at]);
     const content = title ? element("button", { type: "button", onclick: sort }, title) : "";
     return element(title ? "th" : "td", { className, scope: "col" }, content);
   }

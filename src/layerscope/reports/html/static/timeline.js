@@ -1,6 +1,6 @@
 // The timeline's lanes, the stretch of time in view, and what pointing and choosing do.
 
-import { all, clamp, element, onActions } from "./dom.js";
+import { all, clamp, element, onActions, unpack } from "./dom.js";
 import { clearSelection, isSelected, select, selection, toggle } from "./selection.js";
 import { repainter, steer, ZOOM_STEP } from "./surface.js";
 import { firstAbove, paintAxis, paintLanes, paintOverview, ROW_HEIGHT, spellTime } from "./timeline_paint.js";
@@ -9,13 +9,6 @@ const COUNTER_HEIGHT = 38;
 const TRACK_PADDING = 7;
 const NARROWEST_US = 0.05;
 const MARGIN = 0.02;
-
-function unpack(text, Type) {
-  const letters = atob(text);
-  const bytes = new Uint8Array(letters.length);
-  for (let at = 0; at < bytes.length; at++) bytes[at] = letters.charCodeAt(at);
-  return new Type(bytes.buffer);
-}
 
 /** `reach` is the latest end so far, which unlike the ends is sorted. An instant is given a tiny length. */
 function rowLane(row, top) {
@@ -148,10 +141,10 @@ export class Timeline {
   }
 
   tipAt(x, y) {
-    const { counter, time, value } = this.laneAt(y) ?? {};
+    const { counter, time } = this.laneAt(y) ?? {};
     if (counter) {
       const at = firstAbove(time, this.timeAt(x)) - (counter.delta ? 0 : 1);
-      const reading = value[at]?.toLocaleString("en", { maximumSignificantDigits: 6 });
+      const reading = counter.readings[at];
       return reading && [counter.name, counter.category, `${reading} ${counter.units}`];
     }
     const span = this.spanAt(x, y);

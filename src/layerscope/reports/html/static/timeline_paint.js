@@ -1,11 +1,13 @@
 // Paints the timeline. The work of a frame grows with the pixels across, not with the number of spans.
 
+import { clamp } from "./dom.js";
 import { isSelected, selection } from "./selection.js";
 import { fitText, hatching } from "./surface.js";
 import { colourOf, FONT } from "./theme.js";
 
 export const ROW_HEIGHT = 24;
-const BRIEF = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+const SLIVER = 3;
+const NARROWEST_STEP = 2;
 
 /** The position of the first value that is above `limit`. */
 export function firstAbove(sorted, limit, from = 0) {
@@ -55,8 +57,8 @@ export function paintOverview(context, width, height, { activity, length }, { fr
     if (size)
       context.fillRect(edge(at), height, edge(at + 1) - edge(at) || 1, -Math.ceil(size * (height - 4)));
   });
-  const across = Math.min(Math.max((span / length) * width, 3), width);
-  const left = Math.min(Math.max((from / length) * width, 0), width - across);
+  const across = clamp((span / length) * width, 3, width);
+  const left = clamp((from / length) * width, 0, width - across);
   context.fillStyle = context.strokeStyle = colourOf("--accent");
   context.strokeRect(left + 0.5, 0.5, across - 1, height - 1);
   context.globalAlpha = 0.14;
@@ -74,22 +76,36 @@ export function paintLanes(context, width, height, lanes, { names, laidOut }, ra
   }
 }
 
-function paintRow(context, width, row, names, { from, span }, hatch) {
+/** The spans in view, in whole pixels. Slivers of one name that touch become one `crowd`. */
+function boxesOf(row, width, { from, span }) {
   const scale = width / span;
-  const outlines = new Path2D();
+  const boxes = [];
   let at = firstAbove(row.reach, from);
   while (at < row.start.length && row.start[at] < from + span) {
-    const name = names[row.name[at]];
     const left = Math.max(Math.floor((row.start[at] - from) * scale), -4);
     const end = Math.min(Math.floor((row.start[at] + row.duration[at] - from) * scale), width + 4);
     const right = Math.max(end, left + 1);
-    const box = [left, row.top + 1, right - left > 3 ? right - left - 1 : right - left, ROW_HEIGHT - 2];
-    const chosen = isSelected(name.network, name.layer);
-    context.globalAlpha = selection.layers.size && "layer" in name && !chosen ? 0.35 : 1;
-    paintSpan(context, box, name, hatch);
-    if (chosen && box[2] > 3) outlines.rect(...box);
+    const [id, crowd, last] = [row.name[at], right - left <= SLIVER, boxes.at(-1)];
+    if (crowd && last?.crowd && last.id === id && last.right >= left) last.right = right;
+    else boxes.push({ left, right: crowd ? right : right - 1, id, crowd });
     // Whatever else ends within this pixel could not be seen.
     at = firstAbove(row.reach, from + right / scale, at + 1);
+  }
+  return boxes;
+}
+
+function paintRow(context, width, row, names, range, hatch) {
+  const outlines = new Path2D();
+  for (const { left, right, id, crowd } of boxesOf(row, width, range)) {
+    const name = names[id];
+    const box = [left, row.top + 1, right - left, ROW_HEIGHT - 2];
+    const chosen = isSelected(name.network, name.layer);
+    context.globalAlpha = selection.layers.size && "layer" in name && !chosen ? 0.35 : 1;
+    context.fillStyle = colourOf(name.colour);
+    context.fillRect(...box);
+    if (crowd) continue;
+    paintDetail(context, box, name, hatch);
+    if (chosen) outlines.rect(...box);
   }
   context.globalAlpha = 1;
   context.strokeStyle = colourOf("--ink");
@@ -97,11 +113,9 @@ function paintRow(context, width, row, names, { from, span }, hatch) {
   context.stroke(outlines);
 }
 
-function paintSpan(context, box, name, hatch) {
+function paintDetail(context, box, name, hatch) {
   const [left, top, across, down] = box;
-  context.fillStyle = colourOf(name.colour);
-  context.fillRect(...box);
-  if (name.laidOut && across > 2) {
+  if (name.laidOut) {
     context.fillStyle = hatch;
     context.fillRect(...box);
   }
@@ -114,30 +128,42 @@ function paintSpan(context, box, name, hatch) {
   );
 }
 
-/** A delta covers the time before its sample; any other value holds until the next. */
-function paintCounter(context, width, { counter, time, value, top, height }, { from, span }) {
-  const x = (at) => Math.min(Math.max(((time[at] - from) / span) * width, -2), width + 2);
-  const y = (level) =>
-    top + height - 4 - ((level - counter.low) / (counter.high - counter.low || 1)) * (height - 8);
+/**
+ * The stretches of equal height in view, as [left, right, sample]. Samples that share a step give their highest.
+ * A delta covers the time before its sample; any other value holds until the next.
+ */
+function stepsOf({ counter, time, value }, width, { from, span }) {
   const first = Math.max(firstAbove(time, from) - 1, 0);
   const last = Math.min(firstAbove(time, from + span), time.length - 1);
-  const readings = [];
+  const x = (at) => clamp(((time[clamp(at, 0, last)] - from) / span) * width, -2, width + 2);
+  const lead = counter.delta ? 0 : 1;
+  const steps = [];
   for (let at = first; at <= last; ) {
-    const left = Math.floor(x(counter.delta ? Math.max(at - 1, 0) : at));
-    const right = Math.max(Math.floor(x(counter.delta ? at : Math.min(at + 1, last))), left + 1);
-    // The samples that share a pixel are drawn as their highest.
-    let peak = value[at++];
-    while (at <= last && x(counter.delta ? at : Math.min(at + 1, last)) < right)
-      peak = Math.max(peak, value[at++]);
-    context.fillStyle = colourOf("--counter-area");
-    context.fillRect(left, y(0), right - left, y(peak) - y(0));
-    context.fillStyle = colourOf("--counter");
-    context.fillRect(left, y(peak) - 0.75, right - left, 1.5);
-    if (right - left > 70 && peak !== readings.at(-1)?.[0]) readings.push([peak, left]);
+    const left = steps.at(-1)?.[1] ?? Math.floor(x(at + lead - 1));
+    const right = Math.max(Math.floor(x(at + lead)), left + NARROWEST_STEP);
+    let peak = at++;
+    for (; at <= last && x(at + lead) < right; at++) if (value[at] > value[peak]) peak = at;
+    steps.push([left, right, peak]);
   }
+  return steps;
+}
+
+/** Whole pixels and one colour at a time: without a GPU, anything else is too slow for this many steps. */
+function paintCounter(context, width, lane, range) {
+  const { counter, value, top, height } = lane;
+  const scale = (height - 8) / (counter.high - counter.low || 1);
+  const y = (level) => Math.round(top + height - 4 - (level - counter.low) * scale);
+  const steps = stepsOf(lane, width, range);
+  context.fillStyle = colourOf("--counter-area");
+  for (const [left, right, at] of steps) context.fillRect(left, y(0), right - left, y(value[at]) - y(0));
+  context.fillStyle = colourOf("--counter");
+  for (const [left, right, at] of steps) context.fillRect(left, y(value[at]), right - left, 1);
   context.fillStyle = colourOf("--muted");
-  for (const [level, left] of readings) {
-    const below = y(level) < top + height / 2;
-    context.fillText(BRIEF.format(level), Math.max(left, 0) + 5, y(level) + (below ? 9 : -7));
+  let written;
+  for (const [left, right, at] of steps) {
+    if (right - left <= 70 || counter.readings[at] === written) continue;
+    written = counter.readings[at];
+    const level = y(value[at]);
+    context.fillText(written, Math.max(left, 0) + 5, level + (level < top + height / 2 ? 9 : -7));
   }
 }
