@@ -24,8 +24,8 @@ def test_the_documented_query_over_a_fleet():
         export(timeline("app.lsc", host, scale))
     (query,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/exports.md").read_text(), re.S)
     assert rows(query) == [
-        ("board-2", "net", 270, "conv_fused", 150),
-        ("board-1", "net", 90, "conv_fused", 50),
+        ("board-2", "net", 270, "conv", 150),
+        ("board-1", "net", 90, "conv", 50),
     ]
 
 

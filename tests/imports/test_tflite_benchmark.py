@@ -1,10 +1,12 @@
 import csv
 import io
+from pathlib import Path
 
 import pytest
 
 from layerscope.errors import FormatError
 
+from support.command import refusal
 from support.profiles import column, network_of, summary_of, tflite, tflite_section
 
 ROWS = [

@@ -7,12 +7,9 @@ from dataclasses import dataclass
 from layerscope.analysis.summary import CounterSummary
 from layerscope.records import system_counters as system
 from layerscope.records.directory import RUNTIME_CATEGORY
-from layerscope.records.spelling import duration, quantity, significant
+from layerscope.records.spelling import quantity
 from layerscope.reports.document import Block, Column, Facts, Grid, Row
-
-_MICROSECONDS = {"nanoseconds": 1e-3, "microseconds": 1, "milliseconds": 1e3, "seconds": 1e6}
-_SYMBOLS = {"bytes": "B", "Hz": "Hz", "joules": "J", "watts": "W"}
-_SUFFIXES = {"percent": "%", "Celsius": " °C"}
+from layerscope.reports.units import spelled_out, with_units
 
 # Counters of the system that share a line: its label, and the word after each total.
 _PAIRS = {
@@ -69,12 +66,7 @@ class _Folded:
         return min(part.min for part in parts), mean, max(part.max for part in parts)
 
     def spell(self, value: float) -> str:
-        units = self.first.units or ""
-        if units in _MICROSECONDS:
-            return duration(value * _MICROSECONDS[units])
-        if units in _SUFFIXES:
-            return significant(value) + _SUFFIXES[units]
-        return quantity(value, _SYMBOLS.get(units, ""))
+        return with_units(value, self.first.units)
 
 
 def counter_blocks(counters: list[CounterSummary]) -> Iterator[Block]:
@@ -105,11 +97,10 @@ def _cells(counter: _Folded, *, qualified: bool) -> list[str]:
     first = counter.first
     where = [first.category, first.device] if qualified else []
     details = ", ".join(filter(None, (*where, *counter.extent)))
-    units = None if first.units in (*_MICROSECONDS, *_SYMBOLS, *_SUFFIXES) else first.units
     # One sample of a delta says little without its period, so deltas get a total and a rate instead.
     levels = counter.levels if counter.total is None else (None,) * 3
     figures = ("" if v is None else counter.spell(v) for v in (counter.total, counter.per_second, *levels))
-    return [f"{first.name} ({details})" if details else first.name, units or "", *figures]
+    return [f"{first.name} ({details})" if details else first.name, spelled_out(first.units), *figures]
 
 
 def _system_lines(counters: list[_Folded]) -> list[tuple[str, str]]:

@@ -65,7 +65,8 @@ class Hooks:
             session: Any, path_or_bytes: Any, sess_options: Any = None, *more: Any, **named: Any
         ) -> None:
             # Anything else is for the engine to refuse, in its own words.
-            usable = isinstance(path_or_bytes, str | bytes | os.PathLike)
+            is_file = isinstance(path_or_bytes, str | os.PathLike) and os.path.isfile(path_or_bytes)  # noqa: PTH113
+            usable = is_file or isinstance(path_or_bytes, bytes)
             usable &= isinstance(sess_options, self._module.SessionOptions | None)
             if unwatched.depth or not self._watcher.active or not usable:
                 original(session, path_or_bytes, sess_options, *more, **named)
@@ -85,15 +86,16 @@ class Hooks:
         return hook
 
     def _run(self, original: Method) -> Method:
-        sessions, find = self._sessions, self._find
+        sessions = self._sessions
 
-        def hook(session: Any, *arguments: Any, **named: Any) -> Any:
-            watched = sessions.get(id(session)) or find(session)
-            if watched is None or unwatched.depth:
-                return original(session, *arguments, **named)
-            if watched.needs_care or watched.window.due:
-                return watched.run_with_care(original, session, arguments, named)
-            return watched.recorder.time_run(original, (session, *arguments), named)
+        # The engine has pushed this code out of the caches, so each step of a plain run costs about 0.3 µs.
+        def hook(*arguments: Any, **named: Any) -> Any:
+            watched = sessions.get(id(arguments[0]))
+            if watched and not (watched.needs_care or watched.window.due):
+                return watched.recorder.time_run(original, arguments, named)
+            if watched := self._find(arguments[0]):
+                return watched.run_with_care(original, arguments[0], arguments[1:], named)
+            return original(*arguments, **named)
 
         return hook
 
