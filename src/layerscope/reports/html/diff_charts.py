@@ -12,7 +12,7 @@ from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import OTHER, paint
 
 _WATERFALL_LAYERS = 12
-_LONGEST_LABEL, _LONGEST_NARROW_LABEL = 48, 22
+_LONGEST_LABEL, _LONGEST_NARROW_LABEL = 48, 24
 
 
 class _Step(NamedTuple):

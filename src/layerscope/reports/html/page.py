@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from layerscope.records import spelling
 from layerscope.reports.document import Block
-from layerscope.reports.html.plotly_bundle import packed_plotly
+from layerscope.reports.html.plotly_bundle import plotly_source
 
 Json = dict[str, Any]
 
@@ -37,7 +37,7 @@ def fill_page(template: str, scripts: tuple[str, ...], data: Json, **context: An
         policy=policy,
         style=Markup("".join(_static(f"{name}.css") for name in _STYLES)),
         script=Markup(own),
-        plotly=Markup(packed_plotly() if data["charts"] else ""),
+        plotly=Markup(plotly_source() if data["charts"] else ""),
         data=Markup(_embedded(data)),
         **context,
     )
@@ -48,7 +48,7 @@ def fill_fragment(blocks: Iterable[Block]) -> str:
 
 
 def packed(values: NDArray[Any], dtype: str) -> str:
-    """A column for a page's data. `unpack` in dom.js reads it."""
+    """A column for a page's data. `unpack` in timeline.js reads it."""
     return base64.b64encode(values.astype(dtype).tobytes()).decode()
 
 

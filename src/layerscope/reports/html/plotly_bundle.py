@@ -1,24 +1,25 @@
 """plotly.js, from its Python package, as a page carries it."""
 
-import base64
-import gzip
 import re
 from functools import cache
 
-# The bundle's last statement starts each of its kinds of chart: `core.register([a(),b(),…])`.
-_REGISTRATION = re.compile(r"\.register\(\[((?:[\w$]+\(\),?){30,})\]\)")
+# The bundle is modules, each after those that it needs: the core, which has scatter plots, then bars, then
+# the other kinds of chart. The last module lists the kinds: `core.register([bars(),boxes(),…])`.
+_LAST_MODULE = re.compile(
+    r"(?P<head>var [\w$]+=[\w$]+\(\([\w$,]+\)=>\{[^{}\[]+"
+    r"\.register\(\[(?P<bars>[\w$]+)\(\))(?:,[\w$]+\(\)){30,}"
+)
+_MODULE_BODY = r"=[\w$]+\(\([\w$,]+\)=>\{[^{}]+\}\);"
 
 
 @cache
-def packed_plotly() -> str:
-    """Zipped, in base64. That makes a small report less than half the size, and quicker to open."""
+def plotly_source() -> str:
+    """Without the other kinds, which are three quarters of it. A bundle of another shape stays whole."""
     from plotly.offline import get_plotlyjs
 
-    source = _REGISTRATION.sub(_register_only_bars, get_plotlyjs())
-    return base64.b64encode(gzip.compress(source.encode(), compresslevel=4, mtime=0)).decode()
-
-
-def _register_only_bars(registration: re.Match[str]) -> str:
-    """Scatter plots are in the core. Starting the rest, with their maps and 3D, takes a browser a second."""
-    loaders = registration[1].replace("()", "")
-    return f".register([{loaders}].find(load=>load().name=='bar')())"
+    source: str = get_plotlyjs()
+    last = _LAST_MODULE.search(source)
+    bars = last and re.search(f"var {re.escape(last['bars'])}{_MODULE_BODY}", source)
+    if not (last and bars and 'name:"bar"' in source[: bars.end()]):
+        return source
+    return source[: bars.end()] + last["head"] + source[last.end() :]

@@ -159,9 +159,8 @@ def _tracks(tracks: list[Track], tiers: list[_Spans], origin: int) -> tuple[list
 
 
 def _track_name(track: Track, with_process: bool) -> str:
-    name = track.name or (f"Thread {track.tid}" if track.tid is not None else f"Track {track.id + 1}")
     process = " ".join(str(part) for part in (track.process, track.pid) if part is not None)
-    return f"{name} · {process}" if with_process and process else name
+    return f"{track.label} · {process}" if with_process and process else track.label
 
 
 def _row(spans: _Spans, origin: int) -> Json:

@@ -1,6 +1,6 @@
 // Draws the plotly figures that come ready in the data, each when it is about to be seen.
 
-import { all, data, element, unpack } from "./dom.js";
+import { all, data, element } from "./dom.js";
 import { isSelected, onSelection, toggle } from "./selection.js";
 import { colourOf, FONT, onTheme } from "./theme.js";
 import { hideTip, layerTip, showTip } from "./tooltip.js";
@@ -8,16 +8,13 @@ import { hideTip, layerTip, showTip } from "./tooltip.js";
 /** Below this width, a figure's `narrow` changes its axes. */
 const NARROW = 640;
 
-/** As a blob, plotly is unzipped and parsed off the main thread while the rest of the page starts. */
-async function loadPlotly() {
-  const zipped = new Response(unpack(document.getElementById("plotly").textContent, Uint8Array));
-  const headers = { "content-type": "text/javascript;charset=utf-8" };
-  const source = new Response(zipped.body.pipeThrough(new DecompressionStream("gzip")), { headers });
-  const src = URL.createObjectURL(await source.blob());
-  await new Promise((onload) => document.head.append(element("script", { src, onload })));
-}
-
-const plotlyLoaded = document.getElementById("plotly") && loadPlotly();
+/** As a blob, plotly is parsed off the main thread while the rest of the page starts. */
+const plotlyLoaded = new Promise((onload) => {
+  const source = document.getElementById("plotly")?.textContent;
+  if (!source) return;
+  const blob = new Blob([source], { type: "text/javascript;charset=utf-8" });
+  document.head.append(element("script", { src: URL.createObjectURL(blob), onload }));
+});
 
 function painted(figure) {
   return JSON.parse(JSON.stringify(figure), (_, value) => (value?.paint ? colourOf(value.paint) : value));

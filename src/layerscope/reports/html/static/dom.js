@@ -2,14 +2,6 @@
 
 export const data = JSON.parse(document.getElementById("data").textContent);
 
-/** A typed array, from base64. */
-export function unpack(text, Type) {
-  const letters = atob(text);
-  const bytes = new Uint8Array(letters.length);
-  for (let at = 0; at < bytes.length; at++) bytes[at] = letters.charCodeAt(at);
-  return new Type(bytes.buffer);
-}
-
 export function element(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
   node.append(...children);

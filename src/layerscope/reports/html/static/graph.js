@@ -126,18 +126,18 @@ export class Graph {
 
   paintEdges(context, scale) {
     const { edges, nodes } = this.graph;
-    this.paths ??= edges.map(([, , path]) => path && new Path2D(path));
+    this.everyEdge ??= new Path2D(edges.map(([, , path]) => path ?? "").join(""));
     context.strokeStyle = colourOf("--edge");
     context.lineWidth = 0.99 / Math.min(scale, 1) / Math.max(devicePixelRatio, 1);
-    for (const path of this.paths) if (path) context.stroke(path);
+    context.stroke(this.everyEdge);
     const chosen = selection.layers.size === 1 ? this.firstSelected() : undefined;
     context.strokeStyle = colourOf("--accent");
     context.lineWidth = 2 / Math.min(scale, 1);
-    edges.forEach(([from, to], at) => {
-      if (from !== chosen && to !== chosen) return;
-      context.setLineDash(this.paths[at] ? [] : [4 / scale, 4 / scale]);
-      context.stroke(this.paths[at] ?? new Path2D(`M${nodes[from].slice(0, 2)}L${nodes[to].slice(0, 2)}`));
-    });
+    for (const [from, to, path] of edges) {
+      if (from !== chosen && to !== chosen) continue;
+      context.setLineDash(path ? [] : [4 / scale, 4 / scale]);
+      context.stroke(new Path2D(path ?? `M${nodes[from].slice(0, 2)}L${nodes[to].slice(0, 2)}`));
+    }
     context.setLineDash([]);
   }
 
@@ -145,16 +145,20 @@ export class Graph {
     const [x, y, heat] = this.graph.nodes[index];
     const [across, down] = this.graph.size;
     const chosen = isSelected(this.network, index);
-    context.beginPath();
-    context.roundRect(x - across / 2, y - down / 2, across, down, scale > SHOWS_OPERATORS ? 6 : 0);
+    const box = [x - across / 2, y - down / 2, across, down];
+    const close = scale > SHOWS_OPERATORS;
     context.fillStyle = colourOf(`--heat-${heat}`);
+    // From afar there are thousands, and a plain rectangle is much the quickest to draw.
+    if (!close && !chosen) return context.fillRect(...box);
+    context.beginPath();
+    context.roundRect(...box, 6);
     context.fill();
-    if (chosen || (!heat && scale > SHOWS_OPERATORS)) {
+    if (chosen || !heat) {
       context.strokeStyle = colourOf(chosen ? "--accent" : "--line");
       context.lineWidth = (chosen ? 2.5 : 0.99) / Math.min(scale, 1);
       context.stroke();
     }
-    if (scale > SHOWS_OPERATORS) this.paintNodeText(context, index, scale);
+    if (close) this.paintNodeText(context, index, scale);
   }
 
   paintNodeText(context, index, scale) {

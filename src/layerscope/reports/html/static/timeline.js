@@ -1,6 +1,6 @@
 // The timeline's lanes, the stretch of time in view, and what pointing and choosing do.
 
-import { all, clamp, element, onActions, unpack } from "./dom.js";
+import { all, clamp, element, onActions } from "./dom.js";
 import { clearSelection, isSelected, select, selection, toggle } from "./selection.js";
 import { repainter, steer, ZOOM_STEP } from "./surface.js";
 import { firstAbove, paintAxis, paintLanes, paintOverview, ROW_HEIGHT, spellTime } from "./timeline_paint.js";
@@ -9,6 +9,13 @@ const COUNTER_HEIGHT = 38;
 const TRACK_PADDING = 7;
 const NARROWEST_US = 0.05;
 const MARGIN = 0.02;
+
+function unpack(text, Type) {
+  const letters = atob(text);
+  const bytes = new Uint8Array(letters.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = letters.charCodeAt(at);
+  return new Type(bytes.buffer);
+}
 
 /** `reach` is the latest end so far, which unlike the ends is sorted. An instant is given a tiny length. */
 function rowLane(row, top) {
