@@ -18,10 +18,9 @@ from layerscope.exports import Export, ExportFormat
 from layerscope.extras import require
 from layerscope.records.definitions import Machine
 from layerscope.records.recording import Recording
-from layerscope.records.tables import Table
+from layerscope.records.tables import SPAN_KINDS, Table
 
 _ROW_GROUP = 250_000
-_SPAN_KINDS = {"scopes": "scope", "inferences": "inference", "executions": "layer", "kernels": "kernel"}
 
 _ORIGIN = {
     "string": "capture capture_id host cpu architecture system recorded_at",
@@ -146,7 +145,7 @@ def _looked_up(arrow: Any, definitions: Sequence[Any], positions: Any, **fields:
 def _spans(arrow: Any, recording: Recording) -> Iterator[Columns]:
     layers = [layer for network in recording.networks for layer in network.layers]
     first_layer = np.cumsum([0, *(len(network.layers) for network in recording.networks)])
-    for table, kind in _SPAN_KINDS.items():
+    for table, kind in SPAN_KINDS.items():
         for rows in _groups(getattr(recording, table), "start"):
             chunk = {
                 "kind": arrow.repeat(kind, len(rows)),

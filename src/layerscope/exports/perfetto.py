@@ -5,7 +5,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -13,66 +13,80 @@ from layerscope.exports import Export, ExportFormat
 from layerscope.extras import require
 from layerscope.records.definitions import CounterKind, Track
 from layerscope.records.recording import Recording
-from layerscope.records.tables import Table
+from layerscope.records.tables import SPAN_KINDS, Table
 
-# Of spans that start and end together, the earlier kind holds the later.
-_KINDS = ("scopes", "inferences", "executions", "kernels")
-_CATEGORIES = {"scopes": "scope", "inferences": "inference", "executions": "layer", "kernels": "kernel"}
+_FIGURES = {
+    "inference": ("number", "inference"),
+    "self_ns": ("self_time",),
+    "macs": ("macs",),
+    "bytes": ("bytes",),
+}
+"""What differs from one slice to the next, and the columns that may hold it."""
 _CHUNK = 20_000
 _SEQUENCE = 1
 _LARGEST_ID = 2**31 - 1
 
 Details = dict[str, str | bool | int | None]
+_Slice = tuple[int, int, int, tuple[Any, ...], tuple[int, ...]]
+"""Start, end, track, the fields of a _Subject, and _FIGURES."""
 
 
 def write(export: Export, path: Path) -> None:
     protos = require("perfetto.protos.perfetto.trace.perfetto_trace_pb2", "perfetto")
     recording = export.recording
-    earliest = [getattr(recording, kind)["start"].min(initial=0) for kind in _KINDS]
+    earliest = [getattr(recording, kind)["start"].min(initial=0) for kind in SPAN_KINDS]
     with path.open("wb") as stream:
         # A timestamp cannot be negative.
         trace = _Trace(protos, stream, origin=int(min(*earliest, recording.samples["time"].min(initial=0))))
         _write_spans(trace, recording)
         _write_counters(trace, recording)
-        trace.flush()
+
+
+class _Event:
+    """A packet that is changed and written again and again, which is far quicker than making a new one."""
+
+    def __init__(self, trace: "_Trace", **fields: Any) -> None:
+        self._trace = trace
+        self._whole, self._packet = trace.new_packet(track_event=fields)
+        self.content = self._packet.track_event
+
+    def write(self, track: int, time: int) -> None:
+        self.content.track_uuid, self._packet.timestamp = track, time - self._trace.origin
+        self._trace.stream.write(self._whole.SerializeToString())
 
 
 class _Trace:
-    """Writes packets in chunks: a trace is only a list of them."""
+    """A trace is only a list of packets, so traces of one packet each can be joined into one."""
 
     def __init__(self, protos: Any, stream: BinaryIO, origin: int) -> None:
-        self.protos, self.origin = protos, origin
-        self._stream = stream
-        self._chunk = protos.Trace()
+        self._protos, self.stream, self.origin = protos, stream, origin
         self._uuids = itertools.count(1)
         self._processes: dict[int, int] = {}
         self._threads: set[int] = set()
         self._interned: dict[str, dict[str, int]] = defaultdict(dict)
-        self.packet().sequence_flags = protos.TracePacket.SEQ_INCREMENTAL_STATE_CLEARED
+        self._write(sequence_flags=protos.TracePacket.SEQ_INCREMENTAL_STATE_CLEARED)
 
-    def packet(self) -> Any:
-        if len(self._chunk.packet) >= _CHUNK:
-            self.flush()
-        return self._chunk.packet.add(trusted_packet_sequence_id=_SEQUENCE)
+    def new_packet(self, **fields: Any) -> tuple[Any, Any]:
+        """A trace, and its one packet."""
+        whole = self._protos.Trace()
+        fields.setdefault("sequence_flags", self._protos.TracePacket.SEQ_NEEDS_INCREMENTAL_STATE)
+        return whole, whole.packet.add(trusted_packet_sequence_id=_SEQUENCE, **fields)
 
-    def flush(self) -> None:
-        self._stream.write(self._chunk.SerializeToString())
-        self._chunk = self.protos.Trace()
+    def _write(self, **fields: Any) -> None:
+        self.stream.write(self.new_packet(**fields)[0].SerializeToString())
 
     def intern(self, table: str, text: str) -> int:
         """Each name and detail is written once, and then referred to by number."""
         known = self._interned[table]
         if text not in known:
             known[text] = len(known) + 1
-            packet = self.packet()
-            packet.sequence_flags = self.protos.TracePacket.SEQ_NEEDS_INCREMENTAL_STATE
             value = {"str": text.encode()} if table.endswith("values") else {"name": text}
-            getattr(packet.interned_data, table).add(iid=known[text], **value)
+            self._write(interned_data={table: [{"iid": known[text], **value}]})
         return known[text]
 
     def add_track(self, **fields: Any) -> int:
         uuid = next(self._uuids)
-        self.packet().track_descriptor.CopyFrom(self.protos.TrackDescriptor(uuid=uuid, **fields))
+        self._write(track_descriptor={"uuid": uuid, **fields})
         return uuid
 
     def process(self, pid: int | None, name: str | None = None) -> int | None:
@@ -88,18 +102,10 @@ class _Trace:
         if process and 0 < tid <= _LARGEST_ID and tid not in self._threads:
             self._threads.add(tid)
             return self.add_track(thread={"pid": track.pid, "tid": tid, "thread_name": track.name or None})
-        return self.add_track(name=_track_name(track), parent_uuid=process)
+        return self.add_track(name=track.label, parent_uuid=process)
 
     def add_beside(self, track: Track, what: str) -> int:
-        return self.add_track(name=f"{_track_name(track)} ({what})", parent_uuid=self.process(track.pid))
-
-    def event(self, track: int, time: int, kind: int) -> Any:
-        packet = self.packet()
-        packet.timestamp = time - self.origin
-        packet.sequence_flags = self.protos.TracePacket.SEQ_NEEDS_INCREMENTAL_STATE
-        event = packet.track_event
-        event.track_uuid, event.type = track, kind
-        return event
+        return self.add_track(name=f"{track.label} ({what})", parent_uuid=self.process(track.pid))
 
 
 class _Lanes:
@@ -107,18 +113,15 @@ class _Lanes:
 
     def __init__(self, trace: _Trace, track: Track, uuid: int) -> None:
         self._trace, self._track, self._uuid = trace, track, uuid
-        self._begin, self._end = (
-            trace.protos.TrackEvent.TYPE_SLICE_BEGIN,
-            trace.protos.TrackEvent.TYPE_SLICE_END,
-        )
+        self._end = _Event(trace, type="TYPE_SLICE_END")
         self._open: list[int] = []
         self._beside: list[tuple[int, int]] = []
 
-    def add(self, start: int, end: int, content: Any) -> None:
+    def add(self, start: int, end: int, begin: _Event) -> None:
         """Slices come in start order, the outer one first."""
         self.close_until(start)
         if not self._open or end <= self._open[-1]:
-            self._trace.event(self._uuid, start, self._begin).MergeFrom(content)
+            begin.write(self._uuid, start)
             self._open.append(end)
             return
         if self._beside and self._beside[0][0] <= start:
@@ -126,46 +129,61 @@ class _Lanes:
         else:
             uuid = self._trace.add_beside(self._track, f"overlapping {len(self._beside) + 1}")
         heapq.heappush(self._beside, (end, uuid))
-        self._trace.event(uuid, start, self._begin).MergeFrom(content)
-        self._trace.event(uuid, end, self._end)
+        begin.write(uuid, start)
+        self._end.write(uuid, end)
 
     def close_until(self, time: float) -> None:
         while self._open and self._open[-1] <= time:
-            self._trace.event(self._uuid, self._open.pop(), self._end)
+            self._end.write(self._uuid, self._open.pop())
 
 
-class _Contents:
-    """What a slice says. The part that a layer's or a scope's slices share is built once."""
+class _Subject(NamedTuple):
+    """What slices that say the same have in common. A column that their table lacks is 0."""
+
+    kind: str
+    network: int
+    layer: int
+    label: int
+    profiled: int
+    known_figures: int
+    """A bit for each of _FIGURES."""
+
+
+class _Beginnings:
+    """The packets that begin slices: one for each subject, in which only the figures change."""
 
     def __init__(self, trace: _Trace, recording: Recording) -> None:
         self._trace, self._recording = trace, recording
-        self._shared: dict[tuple[Any, ...], Any] = {}
+        self._made: dict[tuple[Any, ...], tuple[_Event, list[tuple[int, Any]]]] = {}
 
-    def of(self, kind: str, row: dict[str, Any]) -> Any:
-        key = (kind, row.get("network"), row.get("layer"), row.get("label"), row.get("profiled"))
-        if key not in self._shared:
-            name, details = self._describe(kind, row)
-            self._shared[key] = self._trace.protos.TrackEvent(
-                name_iid=self._trace.intern("event_names", name or "(unnamed)"),
-                category_iids=[self._trace.intern("event_categories", _CATEGORIES[kind])],
-            )
-            self._annotate(self._shared[key], details)
-        content = self._trace.protos.TrackEvent()
-        content.CopyFrom(self._shared[key])
-        figures = {"inference": row.get("number", row.get("inference")), "self_ns": row.get("self_time")}
-        figures |= {"macs": row.get("macs"), "bytes": row.get("bytes")}
-        # What is unknown is NaN or negative, and is left out.
-        known: Details = {name: round(n) for name, n in figures.items() if n is not None and 0 <= n < 2**63}
-        self._annotate(content, known)
-        return content
+    def of(self, subject: tuple[Any, ...], figures: tuple[int, ...]) -> _Event:
+        event, notes = self._made.get(subject) or self._make(_Subject(*subject))
+        for at, note in notes:
+            note.int_value = figures[at]
+        return event
 
-    def _describe(self, kind: str, row: dict[str, Any]) -> tuple[str, Details]:
-        if kind == "scopes":
-            return self._recording.labels[row["label"]].text, {}
-        network = self._recording.networks[row["network"]]
-        if kind == "inferences":
-            return network.name, {"engine": network.engine, "profiled": row["profiled"]}
-        layer = network.layers[row["layer"]]
+    def _make(self, subject: _Subject) -> tuple[_Event, list[tuple[int, Any]]]:
+        name, details = self._describe(subject)
+        event = _Event(
+            self._trace,
+            type="TYPE_SLICE_BEGIN",
+            name_iid=self._trace.intern("event_names", name or "(unnamed)"),
+            category_iids=[self._trace.intern("event_categories", SPAN_KINDS[subject.kind])],
+        )
+        for title, value in details.items():
+            if value is not None:
+                self._annotate(event, title, value)
+        known = [(at, title) for at, title in enumerate(_FIGURES) if subject.known_figures >> at & 1]
+        self._made[subject] = event, [(at, self._annotate(event, title, 0)) for at, title in known]
+        return self._made[subject]
+
+    def _describe(self, subject: _Subject) -> tuple[str, Details]:
+        if subject.kind == "scopes":
+            return self._recording.labels[subject.label].text, {}
+        network = self._recording.networks[subject.network]
+        if subject.kind == "inferences":
+            return network.name, {"engine": network.engine, "profiled": bool(subject.profiled)}
+        layer = network.layers[subject.layer]
         details: Details = {
             "network": network.name,
             "op": layer.op,
@@ -175,57 +193,74 @@ class _Contents:
             "inferred": layer.inferred or None,
             "laid_out": network.laid_out or None,
         }
-        if kind == "kernels":
-            return self._recording.labels[row["label"]].text, {"layer": layer.name} | details
+        if subject.kind == "kernels":
+            return self._recording.labels[subject.label].text, {"layer": layer.name} | details
         tensors = {"inputs": layer.inputs, "outputs": layer.outputs}
         details |= {name: ", ".join(map(str, each)) or None for name, each in tensors.items()}
         return layer.name, details | {f"parameter {key}": value for key, value in layer.parameters.items()}
 
-    def _annotate(self, event: Any, details: Details) -> None:
-        for name, value in details.items():
-            if value is None:
-                continue
-            note = event.debug_annotations.add(name_iid=self._trace.intern("debug_annotation_names", name))
-            if isinstance(value, str):
-                note.string_value_iid = self._trace.intern("debug_annotation_string_values", value)
-            elif isinstance(value, bool):
-                note.bool_value = value
-            else:
-                note.int_value = value
-
-
-def _track_name(track: Track) -> str:
-    return track.name or (f"thread {track.tid}" if track.tid else f"track {track.id}")
+    def _annotate(self, event: _Event, title: str, value: str | int) -> Any:
+        note = event.content.debug_annotations.add(
+            name_iid=self._trace.intern("debug_annotation_names", title)
+        )
+        if isinstance(value, str):
+            note.string_value_iid = self._trace.intern("debug_annotation_string_values", value)
+        elif isinstance(value, bool):
+            note.bool_value = value
+        else:
+            note.int_value = value
+        return note
 
 
 def _write_spans(trace: _Trace, recording: Recording) -> None:
-    tables = [getattr(recording, kind) for kind in _KINDS]
-    on_host = {track for table in tables[:-1] for track in np.unique(table["track"]).tolist()}
-    contents, lanes = _Contents(trace, recording), dict[tuple[int, bool], _Lanes]()
-    for kind, row in _in_start_order(tables):
-        key = (row["track"], kind == "kernels" and row["track"] in on_host)
+    tables = {kind: getattr(recording, kind) for kind in SPAN_KINDS}
+    on_host = {n for kind in tables if kind != "kernels" for n in np.unique(tables[kind]["track"]).tolist()}
+    beginnings, lanes = _Beginnings(trace, recording), dict[tuple[int, bool], _Lanes]()
+    for start, end, number, subject, figures in _in_start_order(tables):
+        key = (number, subject[0] == "kernels" and number in on_host)
         if key not in lanes:
-            track = recording.tracks[row["track"]]
+            track = recording.tracks[number]
             lanes[key] = _Lanes(
                 trace, track, trace.add_beside(track, "device") if key[1] else trace.add_thread(track)
             )
-        lanes[key].add(row["start"], row["start"] + max(row["duration"], 0), contents.of(kind, row))
+        lanes[key].add(start, end, beginnings.of(subject, figures))
     for each in lanes.values():
         each.close_until(np.inf)
 
 
-def _in_start_order(tables: list[Table]) -> Iterator[tuple[str, dict[str, Any]]]:
-    start, duration = (np.concatenate([table[name] for table in tables]) for name in ("start", "duration"))
-    firsts = np.cumsum([0, *map(len, tables)])
+def _in_start_order(tables: dict[str, Table]) -> Iterator[_Slice]:
+    """Of spans that start and end together, the earlier kind holds the later."""
+    start, duration = (np.concatenate([t[name] for t in tables.values()]) for name in ("start", "duration"))
+    firsts = np.cumsum([0, *map(len, tables.values())])
     order = np.lexsort((-duration, start))
     for at in range(0, len(order), _CHUNK):
         chunk = order[at : at + _CHUNK]
-        kinds = np.searchsorted(firsts, chunk, "right") - 1
-        rows = [
-            iter(table[chunk[kinds == kind] - firsts[kind]].tolist()) for kind, table in enumerate(tables)
+        sources = np.searchsorted(firsts, chunk, "right") - 1
+        slices = [
+            _slices(kind, table[chunk[sources == source] - firsts[source]])
+            for source, (kind, table) in enumerate(tables.items())
         ]
-        for kind in kinds.tolist():
-            yield _KINDS[kind], dict(zip(tables[kind].dtype.names or (), next(rows[kind]), strict=True))
+        yield from (next(slices[source]) for source in sources.tolist())
+
+
+def _slices(kind: str, rows: Table) -> Iterator[_Slice]:
+    def column(*names: str, absent: int = 0) -> Any:
+        found = (rows[name] for name in names if name in (rows.dtype.names or ()))
+        return next(found, np.full(len(rows), absent))
+
+    figures = [column(*names, absent=-1).round() for names in _FIGURES.values()]
+    known = [(each >= 0) & (each < 2.0**63) for each in figures]  # What is unknown is NaN or negative.
+    bits = np.packbits(known, axis=0, bitorder="little")[0]
+    subjects = (*map(column, ("network", "layer", "label", "profiled")), bits)
+    whole = (np.where(*pair, 0).astype(np.int64) for pair in zip(known, figures, strict=True))
+    return zip(
+        rows["start"].tolist(),
+        (rows["start"] + rows["duration"].clip(0)).tolist(),
+        rows["track"].tolist(),
+        zip(itertools.repeat(kind), *(each.tolist() for each in subjects)),
+        zip(*(each.tolist() for each in whole), strict=True),
+        strict=True,
+    )
 
 
 def _write_counters(trace: _Trace, recording: Recording) -> None:
@@ -238,10 +273,11 @@ def _write_counters(trace: _Trace, recording: Recording) -> None:
         name += " (per sample)" if series.kind is CounterKind.DELTA else ""
         counter = {"unit_name": series.units or None}
         tracks[number] = trace.add_track(name=name, counter=counter, parent_uuid=trace.process(series.pid))
+    event = _Event(trace, type="TYPE_COUNTER")
     for at in range(0, len(samples), _CHUNK):
         for time, number, value in samples[at : at + _CHUNK].tolist():
-            event = trace.event(tracks[number], time, trace.protos.TrackEvent.TYPE_COUNTER)
-            event.double_counter_value = value * recording.series[number].multiplier
+            event.content.double_counter_value = value * recording.series[number].multiplier
+            event.write(tracks[number], time)
 
 
 FORMAT = ExportFormat(write=write, needs_timeline=True)

@@ -27,6 +27,10 @@ class Track(Record, frozen=True, kw_only=True, tag="track"):
     tid: int | None = None
     process: str | None = None
 
+    @property
+    def label(self) -> str:
+        return self.name or (f"thread {self.tid}" if self.tid else f"track {self.id}")
+
 
 class Label(Record, frozen=True, kw_only=True, tag="label"):
     """The name of a scope or of a device kernel."""

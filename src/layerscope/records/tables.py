@@ -38,6 +38,9 @@ TABLES: dict[str, np.dtype[np.void]] = {
     "samples": SAMPLES,
 }
 
+SPAN_KINDS = {"scopes": "scope", "inferences": "inference", "executions": "layer", "kernels": "kernel"}
+"""The tables that hold spans, outermost first, and what an export calls one of each."""
+
 _UNKNOWN = {"inference": NO_INFERENCE, "macs": np.nan, "bytes": np.nan}
 
 
