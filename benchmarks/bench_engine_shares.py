@@ -4,26 +4,21 @@ The truth comes from no profiler: it is the time that the model gains when each 
 Name engines on the command line to measure only those.
 """
 
-import statistics
 import sys
-import tempfile
 from functools import partial
-from pathlib import Path
-from time import perf_counter
 
-import harness
+import harness  # noqa: F401 - it must come before the engines and the tests' models
 import numpy as np
+from peer_loops import compare_shares
 
-import layerscope as ls
 from layerscope.backends.litert.builder import ModelBuilder
 from layerscope.backends.litert.graph import schema
 
-from support.engine_models import network_of, plain_runner
+from support.engine_models import plain_runner
 from support.needs import need_module
 
 TINY_LAYERS = 400
 WIDTH = 256
-ROUNDS = 3
 X = np.ones((1, WIDTH), np.float32)
 
 # Each builder gives a model, its inputs, and a function that runs it with no profiler.
@@ -86,51 +81,11 @@ CASES = {
 }
 
 
-def plain_seconds(runs):
-    times = [[] for _ in runs]
-    until = perf_counter() + 0.5
-    while perf_counter() < until:
-        for run, taken in zip(runs, times, strict=True):
-            for _ in range(10):
-                start = perf_counter()
-                run()
-                taken.append(perf_counter() - start)
-    return map(statistics.median, times)
-
-
-def shares(build, rows, folder):
-    sizes = [(rows, TINY_LAYERS), (rows, 2), (1, 2)]
-    built = [build(folder / f"model{index}", *each) for index, each in enumerate(sizes)]
-    whole, heavy_alone, neither = plain_seconds([run for _, _, run in built])
-    model, inputs, _ = built[0]
-    layers = network_of(ls.run(model, inputs=inputs, threads=1, seconds=2))["layers"]
-    heavy = [layer for layer in layers if "heavy" in layer["sources"]]
-    return (
-        (heavy_alone - neither) / (whole - neither),
-        sum(layer["share"] for layer in heavy),
-        sum(layer["mean_us"] for layer in heavy) / sum(layer["mean_us"] for layer in layers),
-    )
-
-
-def compare(title, build, rows):
-    rounds = []
-    # A layer's speed depends on where its weights happen to lie, so each round builds the models anew.
-    for _ in range(ROUNDS):
-        with tempfile.TemporaryDirectory() as folder:
-            rounds.append(shares(build, rows, Path(folder)))
-    truth, corrected, measured = np.array(rounds).T
-    errors = 100 * abs(corrected - truth)
-    harness.result(
-        f"{title}: median error in the heavy layer's share",
-        np.median(errors),
-        at_most=10,
-        unit="points",
-        detail=f"worst {errors.max():.1f}; truth {np.median(truth):.0%}, "
-        f"corrected {np.median(corrected):.0%}, uncorrected {np.median(measured):.0%}",
-    )
+def sized(build, rows, path, heavy, tiny):
+    return build(path, rows if heavy else 1, TINY_LAYERS if tiny else 2)
 
 
 if __name__ == "__main__":
     for engine in sys.argv[1:] or CASES:
         for name, case in CASES[engine].items():
-            compare(f"{engine}, tiny {name}", *case)
+            compare_shares(f"{engine}, tiny {name}", partial(sized, *case))

@@ -3,20 +3,16 @@
 Name engines on the command line to measure only those.
 """
 
-import statistics
 import sys
-from time import perf_counter
 
-import harness
+import harness  # noqa: F401 - it must come before the engines and the tests' models
 import numpy as np
+from peer_loops import compare_latency, report_bias
 
-import layerscope as ls
-
-from support.engine_models import mediapipe_model, network_of, plain_runner
+from support.engine_models import mediapipe_model, plain_runner
 from support.models import onnx_model
 
 SECONDS = 6
-LOOP_SECONDS = 0.05
 
 
 def from_file(engine, path, *shape):
@@ -61,29 +57,11 @@ CASES = {
 }
 
 
-def compare(engine, name, model, inputs, run):
-    loop_times = []
-
-    def plain_loop(stage, done):
-        """It takes its turn after each block of the measurement, so that drift hits both alike."""
-        run()
-        until = perf_counter() + LOOP_SECONDS
-        while stage == "Measuring" and (start := perf_counter()) < until:
-            run()
-            loop_times.append(perf_counter() - start)
-
-    capture = ls.run(model, engine=engine, inputs=inputs, threads=1, seconds=SECONDS, progress=plain_loop)
-    network, loop_us = network_of(capture), statistics.median(loop_times) * 1e6
-    harness.result(
-        f"{engine}, {name}: latency over a plain loop's",
-        network["latency"]["median_us"] / loop_us,
-        at_least=0.95,
-        at_most=1.05,
-        detail=f"loop {loop_us / 1000:.2f} ms, profiler overhead {network['overhead']:.2f}x",
-    )
+def latency(engine, name):
+    model, inputs, run = CASES[engine][name]()
+    options = {"engine": engine, "inputs": inputs, "threads": 1, "seconds": SECONDS}
+    return compare_latency(f"{engine}, {name}", model, run, **options)
 
 
 if __name__ == "__main__":
-    for engine in sys.argv[1:] or CASES:
-        for name, case in CASES[engine].items():
-            compare(engine, name, *case())
+    report_bias([latency(engine, name) for engine in sys.argv[1:] or CASES for name in CASES[engine]])

@@ -1,7 +1,7 @@
-"""Finds where a series of run times settles."""
+"""Finds where a series of run times settles, and at what."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 _FEWEST_RUNS = 3
 _TOLERANCE = 0.1
@@ -18,3 +18,14 @@ def count_warmup(durations: ArrayLike) -> int:
     spread = _MAD_TO_SIGMA * np.median(np.abs(times[half:] - settled))
     slow = times[:half] > settled + max(3 * spread, _TOLERANCE * settled)
     return int(np.argmin(np.append(slow, False)))
+
+
+def middle_half(durations: ArrayLike) -> NDArray[np.intp]:
+    """The positions of the runs between the quartiles."""
+    order = np.argsort(durations)
+    return order[len(order) // 4 : len(order) - len(order) // 4]
+
+
+def usual(durations: ArrayLike) -> float:
+    """The mean of the middle half. Unlike the median, it does not jump between a machine's two speeds."""
+    return float(np.asarray(durations)[middle_half(durations)].mean())

@@ -92,7 +92,7 @@ class NativeModel:
     ) -> None:
         # The library keeps pointers into these.
         self._content, self._texts = content, _option_texts(settings)
-        self._outputs_like = outputs
+        self._outputs_like, self._events = outputs, np.zeros(0, EVENT)
         with ExitStack() as self._owned:
             size = c_size_t(len(content))
             model = self._create("Model", "CreateModelFromBuffer", _environment(), content, size)
@@ -126,11 +126,13 @@ class NativeModel:
         return outputs
 
     def events(self) -> NDArray[np.void]:
-        """Their tags can be read only until the profiler is started again."""
+        """They can be read only until the profiler is started again."""
         count = _get("GetNumProfilerEvents", self._profiler, kind=c_int).value
-        events = np.zeros(count * _SPARE, EVENT)
-        _call("GetProfilerEvents", self._profiler, count, c_void_p(events.ctypes.data))
-        return events[:count]
+        # Clearing new memory for each run would push the model out of the processor's cache.
+        if len(self._events) < count * _SPARE:
+            self._events = np.zeros(count * _SPARE, EVENT)
+        _call("GetProfilerEvents", self._profiler, count, c_void_p(self._events.ctypes.data))
+        return self._events[:count]
 
     def close(self) -> None:
         self._owned.close()

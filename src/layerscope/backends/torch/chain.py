@@ -11,16 +11,18 @@ _EVENTS_PER_STEP = 2
 class Chain(torch.nn.Module):  # type: ignore[misc]
     """Calling a module costs more than a tiny operator, and the profiler sees none of it.
 
-    So the chain calls modules as often, for each event, as the model that it stands for.
+    So the chain calls modules as often, for each event, as the model that it stands for. Each is an object
+    of its own, as there: one that is called again and again stays in the cache, and costs far less.
     """
 
     def __init__(self, length: int, module_calls_per_event: float) -> None:
         super().__init__()
-        self.length = length
         calls = round(length * _EVENTS_PER_STEP * module_calls_per_event)
-        self.modules_called = torch.nn.Sequential(*[torch.nn.Identity()] * calls)
+        self.function_calls = max(length - calls, 0)
+        kinds = (torch.nn.ReLU if call < length else torch.nn.Identity for call in range(calls))
+        self.modules_called = torch.nn.Sequential(*(kind() for kind in kinds))
 
     def forward(self, x: Any) -> Any:
-        for _ in range(self.length):
+        for _ in range(self.function_calls):
             x = torch.relu(x)
         return self.modules_called(x)

@@ -42,7 +42,9 @@ def load(model: Any, options: LoadOptions) -> "TorchExecutable":
 
 
 class TorchExecutable(Executable):
-    def __init__(self, model: Model, options: LoadOptions, load_ns: int | None = None) -> None:
+    def __init__(
+        self, model: Model, options: LoadOptions, load_ns: int | None = None, *, is_chain: bool = False
+    ) -> None:
         self._module, self._options = model.module, options
         mode = options.options.get("mode", _MODES[0]).lower()
         self._in_inference_mode = mode == "inference_mode"
@@ -53,6 +55,9 @@ class TorchExecutable(Executable):
             None if device.type in ("cpu", "meta") else partial(torch.accelerator.synchronize, device)
         )
         self._modules, self._book = ModuleMap(model.module), LayerBook(device.type, repeats_inputs=True)
+        if is_chain:
+            # It stands for a model's later runs, which follow no tensors and record no stacks.
+            self._book.surveyed, self._modules.has_script = True, False
         self._session: Session | None = None
         self._latest: Arguments | None = None
         self._tables: list[Table] = []
@@ -102,11 +107,9 @@ class TorchExecutable(Executable):
         self._profiled(bound, -1)
 
     def pause_profiler(self) -> None:
-        if session := self._session:
-            self._session = None
-            session.end()
-            if session.result and (session.survey or max(session.runs, default=-1) >= 0):
-                self._tables.append(self._book.read(session))
+        """Reading takes longer than the runs did. It waits, so that plain runs meet the same machine."""
+        if self._session:
+            self._session.end()
 
     def collect(self, *, force: bool) -> Table | None:
         is_full = self._runs * self._book.events_per_run >= _BATCH_EVENTS
@@ -114,7 +117,7 @@ class TorchExecutable(Executable):
         is_late = len(self._tables) > 0 and monotonic() - self._collected_at > _BATCH_SECONDS
         if not (force or is_full or (is_late and not self._session)):
             return None
-        self.pause_profiler()
+        self._read_session()
         tables, self._tables, self._runs, self._collected_at = self._tables, [], 0, monotonic()
         book = self._book
         self.network = replace(
@@ -131,9 +134,7 @@ class TorchExecutable(Executable):
         else:
             module = Chain(length, self._book.module_calls_per_event).eval()
         model = Model(name="chain", module=module, example=Arguments((example,), {}))
-        executable = TorchExecutable(model, self._options)
-        executable._book.surveyed, executable._modules.has_script = True, False
-        return executable
+        return TorchExecutable(model, self._options, is_chain=True)
 
     def close(self) -> None:
         if self._session:
@@ -143,7 +144,7 @@ class TorchExecutable(Executable):
 
     def _profiled(self, bound: Arguments, number: int) -> TimedRun:
         if not self._session or self._session is not Session.current:
-            self.pause_profiler()
+            self._read_session()
             end_own_session()
             self._session = self._book.begin_session(self._modules)
         if not (session := self._session):
@@ -155,8 +156,15 @@ class TorchExecutable(Executable):
             self._book.add_note(BUSY_NOTE)
             self._session = None
         elif session.survey:
-            self.pause_profiler()
+            self._read_session()
         return timed
+
+    def _read_session(self) -> None:
+        if session := self._session:
+            self._session = None
+            session.end()
+            if session.result and (session.survey or max(session.runs, default=-1) >= 0):
+                self._tables.append(self._book.read(session))
 
     def _call(self, bound: Arguments) -> Any:
         if torch.get_num_threads() != self._threads:
