@@ -15,7 +15,7 @@ from layerscope.api.capture import Capture
 from layerscope.errors import UsageError
 from layerscope.formats.profiles import is_profile, read_profile
 from layerscope.measure.compare import Subject, gather_evidence
-from layerscope.measure.run import ModelSetup, Progress, RunPlan
+from layerscope.measure.run import ModelSetup, Progress, RunPlan, no_progress
 from layerscope.records.recording import Recording
 from layerscope.records.spelling import plural
 from layerscope.reports.diff import DiffReport, as_dict, render
@@ -87,7 +87,7 @@ def diff(
     warmup: Warmup = "auto",
     network: str | None = None,
     fail_above: str | float | None = None,
-    progress: Progress = lambda stage, done: None,
+    progress: Progress = no_progress,
 ) -> Diff:
     """Compare B with A. Each is a model, a Capture, or the path of a capture or another tool's profile.
 

@@ -8,7 +8,7 @@ from typing import Any
 from layerscope.analysis.runs import Warmup
 from layerscope.api.capture import Capture
 from layerscope.formats.output import PathLike, refuse_to_overwrite
-from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model
+from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model, no_progress
 from layerscope.runtime.engine.inputs import InputRequest
 from layerscope.runtime.wire.connect import RUN_WAIT_SECONDS, ConnectLike, as_connect
 
@@ -27,7 +27,7 @@ def run(
     inputs: Any = None,
     options: Mapping[str, str] | None = None,
     connect: ConnectLike = None,
-    progress: Progress = lambda stage, done: None,
+    progress: Progress = no_progress,
 ) -> Capture:
     """Measure a model file or a torch module. The arguments are those of `layerscope run`.
 

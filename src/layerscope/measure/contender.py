@@ -1,6 +1,7 @@
 """One side of a comparison for one round: a freshly loaded model that runs when it is told to."""
 
 import math
+from functools import partial
 from time import monotonic
 
 import numpy as np
@@ -11,14 +12,15 @@ from layerscope.analysis.networks import summarise_network
 from layerscope.analysis.runs import Warmup, select_runs
 from layerscope.formats.capture import FORMAT_NAME
 from layerscope.measure.core_waits import CoreWaits
-from layerscope.measure.run import MemorySink, ModelSetup, warm_up
+from layerscope.measure.run import MemorySink, ModelSetup
+from layerscope.measure.warming import NEVER_COLD_SECONDS, settle, warm_up
 from layerscope.records.network import ProfilerCost
 from layerscope.records.steadiness import count_warmup
 from layerscope.runtime.engine.calibration import calibrate
 from layerscope.runtime.runtime import Runtime
 
 _SETTLE_SECONDS = 0.002
-_NEVER_COLD_SECONDS = 0.05
+"""After the other side has had the caches. Any longer, and drift would get between the two."""
 _MOST_PROFILED_RUNS = 20
 _FEWEST_WARMUP_RUNS = 8
 
@@ -52,15 +54,12 @@ class Contender:
     def run_plain(self, seconds: float) -> None:
         count = math.ceil(seconds / self._latency)
         with self._waits.watching():
-            # The other side has just had the caches. A long run does not notice.
-            until = monotonic() + _SETTLE_SECONDS
-            while self._latency < _NEVER_COLD_SECONDS and monotonic() < until:
-                self._network.executable.run(self._bound)
+            settle(partial(self._network.executable.run, self._bound), self._latency, _SETTLE_SECONDS)
             times = [self._network.run_plain(self._bound)[1] for _ in range(count)]
         self._blocks.append(np.maximum(times, 1) / 1000)
 
     def run_profiled(self, seconds: float) -> None:
-        if self._latency < _NEVER_COLD_SECONDS:
+        if self._latency < NEVER_COLD_SECONDS:
             self._network.executable.rehearse_profiled(self._bound)
         until = monotonic() + seconds
         for _ in range(_MOST_PROFILED_RUNS):

@@ -104,7 +104,10 @@ class OnnxExecutable(Executable):
         return self._run_in_window(bound, wanted=True)
 
     def rehearse_profiled(self, bound: Any) -> None:
-        self._run_in_window(bound, wanted=False)
+        if self._window:
+            self._run_in_window(bound, wanted=False)
+        else:
+            self._primed_window(bound)  # Those runs are rehearsal enough.
 
     def collect(self, *, force: bool) -> Table | None:
         if force:
@@ -129,7 +132,7 @@ class OnnxExecutable(Executable):
             self._source, optimised_graph(options, lambda: self._setup.open(self._model, options))
         )
 
-    def _run_in_window(self, bound: Any, *, wanted: bool) -> TimedRun:
+    def _primed_window(self, bound: Any) -> _Window:
         if not self._events_a_run:
             # One run gives the layers, and says how fast events will pile up: a Loop can make any number.
             self._open_window().run(bound, wanted=False)
@@ -137,6 +140,10 @@ class OnnxExecutable(Executable):
         window = self._window or self._open_window()
         while len(window.wanted) < _PRIMING_RUNS:
             window.run(bound, wanted=False)
+        return window
+
+    def _run_in_window(self, bound: Any, *, wanted: bool) -> TimedRun:
+        window = self._primed_window(bound)
         timed = window.run(bound, wanted=wanted)
         if len(window.wanted) * self._events_a_run >= WINDOW_EVENTS:
             self._close_window()
