@@ -56,7 +56,7 @@ def dominant_op(case: Case) -> Lead | None:
     """Convolutions and matrix products are meant to dominate. Glue and tiny layers have their own rules."""
     by_op: dict[str, list[LayerSummary]] = defaultdict(list)
     for layer, kind in case.timed:
-        if layer.op and kind not in HEAVY and not _is_glue(layer, kind) and not _is_tiny(case, layer):
+        if layer.op and kind not in HEAVY + GLUE and not layer.inserted and not _is_tiny(case, layer):
             by_op[layer.op].append(layer)
     op, layers = max(by_op.items(), key=lambda item: share_of(item[1]), default=("", []))
     share = share_of(layers)
