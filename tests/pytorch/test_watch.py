@@ -162,3 +162,15 @@ def test_an_unmodified_program():
     result = cli_process("record", "-o", "app.lsc", "--", sys.executable, "app.py")
     assert result.stdout.startswith("(1, 2)\n"), result.stderr
     assert [(each.name, each.inferences, each.macs) for each in networks()] == [("Sequential", 5, 8)]
+
+
+def test_the_profilers_own_work_is_not_the_self_time_of_the_programs_scope():
+    module = Small().eval()
+    with ls.profile("app.lsc"):
+        for _ in range(10):
+            with ls.scope("infer"):
+                module(X)
+    scopes = {scope.name: scope for scope in ls.load("app.lsc").summary(warmup=0).scopes}
+    infer, ours = scopes["infer"], scopes["layerscope: PyTorch's profiler"]
+    assert ours.calls == 20
+    assert infer.self_us <= infer.total_us - ours.total_us + 1

@@ -2,7 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from time import monotonic_ns
 from typing import Any
@@ -14,11 +15,13 @@ from layerscope.backends.torch.inputs import Arguments, describe_arguments, para
 from layerscope.backends.torch.layers import LayerBook
 from layerscope.backends.torch.places import ModuleMap, class_name
 from layerscope.backends.torch.session import BUSY_NOTE, Session, giving_way
+from layerscope.recorder.core import core
 from layerscope.records.network import Network
 from layerscope.runtime.engine.watching import Watcher, unwatched
 
 MAX_NETWORKS = 1000
 MAX_MODULE_CALLS = 20_000
+OWN_SCOPE = "layerscope: PyTorch's profiler"
 
 
 def watch_modules(watcher: Watcher) -> Callable[[], None]:
@@ -86,7 +89,7 @@ class _Watched:
     """One module's network. It does not keep the module alive."""
 
     def __init__(self, watcher: Watcher, module: Any, arguments: Arguments) -> None:
-        self._guard = watcher.guard
+        self._guard, self._slowing_runs = watcher.guard, watcher.slowing_runs
         weight = next(module.parameters(), None)
         device = "cpu" if weight is None else weight.device.type
         self._book = LayerBook(device, repeats_inputs=False)
@@ -122,6 +125,12 @@ class _Watched:
             self.recorder.record_inference(start, end, is_slowed)
         return outputs
 
+    @contextmanager
+    def _own_work(self) -> Iterator[None]:
+        """It can take many times as long as a run. It is no scope's self time, and no other run's latency."""
+        with core.scope(OWN_SCOPE), self._slowing_runs():
+            yield
+
     def _reset(self) -> None:
         """The next window looks at the submodules again."""
         self._modules, self._reading = None, threading.Lock()
@@ -137,8 +146,9 @@ class _Watched:
                 self._will_compile = False
             elif not Session.current and self._window.enter():
                 try:
-                    self._modules = self._modules or ModuleMap(module)
-                    session = self._book.begin_session(self._modules)
+                    with self._own_work():
+                        self._modules = self._modules or ModuleMap(module)
+                        session = self._book.begin_session(self._modules)
                 finally:
                     if not session:
                         self._window.leave()
@@ -150,7 +160,7 @@ class _Watched:
             timed = session.run(0, call, MAX_MODULE_CALLS)
             return timed.outputs
         finally:
-            with self._guard:
+            with self._guard, self._own_work():
                 session.end()
                 if timed:
                     self._record(session, self.recorder.record_inference(timed.start_ns, timed.end_ns, True))
