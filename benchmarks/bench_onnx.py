@@ -7,6 +7,7 @@ import sys
 from functools import partial
 
 import harness  # noqa: F401 - it must come before the engine and the tests' models
+import numpy as np
 import onnxruntime
 from peer_loops import compare_latency, compare_shares, report_bias
 
@@ -17,6 +18,8 @@ from support.models import ONNX_MODELS, onnx_model
 from support.onnx_graphs import heavy_and_tiny
 
 SECONDS = 7
+# Piper draws each sound's length at random, so no two runs do the same work, unless its third scale is 0.
+GIVEN_INPUTS = {"piper": {"scales": np.array([0.667, 1, 0], np.float32)}}
 SHARE_CASES = [
     (1, {"heavy": "MatMul", "size": 192, "tiny": 400}),
     (1, {"heavy": "MatMul", "size": 128, "tiny": 800}),
@@ -25,10 +28,10 @@ SHARE_CASES = [
 ]
 
 
-def plain_runner(path, threads):
+def plain_runner(path, threads, given=None):
     """What a user would write, on the inputs that `run` generates."""
     with Runtime() as runtime:
-        feed = runtime.load(path).run_first(InputRequest())
+        feed = runtime.load(path).run_first(InputRequest(given=given))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads or 0, 3
     return partial(onnxruntime.InferenceSession(path, options).run, None, feed)
@@ -41,8 +44,9 @@ def share_model(shape, threads, path, heavy, tiny):
 
 
 def latency(name):
-    path = onnx_model(name)
-    return compare_latency(name, path, plain_runner(path, None), threads=None, seconds=SECONDS)
+    path, given = onnx_model(name), GIVEN_INPUTS.get(name)
+    run = plain_runner(path, None, given)
+    return compare_latency(name, path, run, inputs=given, threads=None, seconds=SECONDS)
 
 
 if __name__ == "__main__":

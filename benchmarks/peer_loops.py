@@ -52,7 +52,10 @@ def median_us(*loops):
 
 
 def compare_latency(title, model, run, *, threads, **options):
-    """Two loops are the peer. The control, one over the other, shows what the machine's noise alone does."""
+    """Two loops are the peer. The control, one over the other, shows what the machine's noise alone does.
+
+    They share a copy of the model. Ours is another, which can differ by a few percent through its addresses.
+    """
     first, second = loops = [Loop(run, 0.03 if threads == 1 else 0.06, threads) for _ in range(2)]
     latency = run_beside(loops, model, threads=threads, **options).latency
     ratio, control = latency.median_us / median_us(*loops), median_us(second) / median_us(first)
