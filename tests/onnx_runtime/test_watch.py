@@ -149,6 +149,14 @@ def test_runs_beside_the_reading_of_a_large_profile_are_no_part_of_the_latency(e
     assert {layer.calls for layer in network.layers} == {120}
 
 
+def test_sessions_that_take_turns_keep_their_own_runs(expected):
+    with ls.profile("app.lsc", layer_runs=0):
+        first, second = (ort.InferenceSession("model.onnx") for _ in range(2))
+        for session in (first, first, second, second, second, first, second, first, second):
+            session.run(None, FEED)
+    assert [each.inferences for each in ls.load("app.lsc").summary().networks] == [4, 5]
+
+
 def test_threads_share_a_session(expected):
     with ls.profile("app.lsc", layer_runs=20):
         session = ort.InferenceSession("model.onnx")

@@ -85,11 +85,13 @@ class Hooks:
         return hook
 
     def _run(self, original: Method) -> Method:
-        sessions = self._sessions
+        latest: WatchedSession | None = None
 
         # The engine has pushed this code out of the caches, so each step of a plain run costs about 0.3 µs.
         def hook(*arguments: Any, **named: Any) -> Any:
-            watched = sessions.get(id(arguments[0]))
+            nonlocal latest
+            if not ((watched := latest) and watched.session() is arguments[0]):
+                watched = latest = self._sessions.get(id(arguments[0]))
             if watched and not (watched.needs_care or watched.window.due):
                 return watched.recorder.time_run(original, arguments, named)
             if watched := self._find(arguments[0]):

@@ -35,7 +35,7 @@ class WatchedSession:
     ) -> None:
         """There is no `recipe` for a session that was made before the profile began."""
         self._watcher, self._recipe = watcher, recipe
-        self._session: Callable[[], Any] = weakref.ref(session)
+        self.session: Callable[[], Any] = weakref.ref(session)
         self._file = file
         """Set while a profiler of ours is on, in the program's session or in `_copy`."""
         self._copy: Any = None
@@ -101,7 +101,7 @@ class WatchedSession:
         """The program has ended a profile of its own. The file stays as it is."""
         self.profiled_by_program, self.needs_care = False, not self._has_run
         if path and self._watcher.window.runs and Path(path).stat().st_size <= _LARGEST_PROGRAMS_PROFILE:
-            self._layers.read_later(ProfileFile(self._session(), Path(path)))
+            self._layers.read_later(ProfileFile(self.session(), Path(path)))
 
     def give_up_layers(self, reason: str) -> None:
         if self._file or self._can_copy:
@@ -111,10 +111,10 @@ class WatchedSession:
 
     def close(self, dying_session: Any = None) -> None:
         """Weak references to a session may be dead by the time of its `__del__`, which passes it in."""
-        session = dying_session or self._session()
-        self._session = lambda: session
+        session = dying_session or self.session()
+        self.session = lambda: session
         self._end_profiler()
-        self._session = lambda: None
+        self.session = lambda: None
         self._watcher.later(self.recorder.close)
 
     def _timed(
@@ -159,7 +159,7 @@ class WatchedSession:
             self._copy, self._file = self._recipe.open_profiling_copy()
 
     def _stop(self) -> None:
-        file, session = self._file, self._copy or self._session()
+        file, session = self._file, self._copy or self.session()
         self._file = self._copy = None
         if file and session:
             with unwatched, self._layers.slowing_runs(self._layers.runs):
