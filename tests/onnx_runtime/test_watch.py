@@ -85,7 +85,7 @@ def test_a_model_loaded_earlier_says_that_it_has_no_layers(expected):
     session = ort.InferenceSession("model.onnx")
     with ls.profile("app.lsc"):
         session.run(None, FEED)
-    assert (only_network().latency.count, only_network().layers) == (1, [])
+    assert (only_network().name, only_network().latency.count, only_network().layers) == ("model", 1, [])
     assert "before the profile began" in only_network().notes[0]
 
 

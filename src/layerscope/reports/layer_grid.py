@@ -126,9 +126,11 @@ def layer_legend(network: NetworkSummary, shown: list[Group], by: By) -> Iterato
     if network.basis == "corrected":
         cost = network.event_cost_us or 0.0
         change = (
-            "less the profiler's own {} a call" if cost >= 0 else "plus {} a call that the profiler misses"
+            " and the profiler's cost, about {} a call"
+            if cost >= 0
+            else ", plus {} a call that the profiler misses"
         )
-        yield f"Corrected: measured, {change.format(duration(abs(cost)))}."
+        yield f"Corrected: measured, less stalls{change.format(duration(abs(cost)))}."
     if network.basis == "device":
         on_cpu = any(layer.falls_back for layer in network.layers)
         yield f"Ranked by the device's kernel timers{', and CPU layers by their host time' * on_cpu}."

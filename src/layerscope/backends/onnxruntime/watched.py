@@ -23,6 +23,7 @@ from layerscope.backends.onnxruntime.recipe import Recipe
 from layerscope.backends.onnxruntime.sessions import CPU, default_threads, engine, provider_notes
 from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS
 from layerscope.records.network import Network, Tensor
+from layerscope.runtime.engine.model_files import named_after
 from layerscope.runtime.engine.watching import Watcher, unwatched
 from layerscope.runtime.engine.windows import LayerWindow
 
@@ -193,7 +194,7 @@ def _can_read_graphs() -> bool:
 
 
 def _describe(session: Any, recipe: Recipe | None) -> Network:
-    path = recipe.model if recipe and isinstance(recipe.model, Path) else None
+    model = recipe.model if recipe else getattr(session, "_model_path", None)
     options, notes = session.get_session_options(), []
     if not recipe:
         notes.append("It was loaded before the profile began, so only whole inferences are timed.")
@@ -201,12 +202,12 @@ def _describe(session: Any, recipe: Recipe | None) -> Network:
         notes.append(
             "The program runs the engine's profiler itself: layers are read if it ends that profile."
         )
-    return Network(
-        name=path.stem if path else session.get_modelmeta().graph_name or "model",
+    network = Network(
+        name=session.get_modelmeta().graph_name or "model",
         engine="onnxruntime",
         engine_version=engine().__version__,
-        model_path=str(path) if path else None,
         threads=options.intra_op_num_threads or default_threads(),
         resolution_ns=RESOLUTION_NS,
         notes=(*notes, *provider_notes(session.get_providers())),
     )
+    return named_after(network, Path(model)) if isinstance(model, str | Path) else network
