@@ -6,8 +6,9 @@ PYTHON ?= python3
 demo: .venv-demo/installed
 	.venv-demo/bin/layerscope demo
 
+# A file stays on one worker: the tests of real Arm NN share the one socket that it connects to.
 test: .venv/installed
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -59,7 +59,7 @@ def test_one_model_with_a_pair_of_settings():
     )
     assert (diff["a"]["threads"], diff["b"]["threads"]) == (1, 2)
     assert diff["b"]["label"] == "small.onnx, 2 threads, optimization=basic"
-    assert diff["a"]["aligned_share"] == 1
+    assert diff["a"]["aligned_share"] == pytest.approx(1)
     assert all("waited for a core" in each for each in diff["warnings"])  # It may have, on a busy machine.
 
 

@@ -196,7 +196,7 @@ def test_the_capture_is_named_after_the_program(command, name):
 
 
 def test_a_fault_in_the_report_leaves_the_programs_status(monkeypatch):
-    monkeypatch.setattr("layerscope.cli.commands.record.load", lambda path: 1 / 0)
+    monkeypatch.setattr("layerscope.cli.ending.load", lambda path: 1 / 0)
     told = cli("record", "-o", "a.lsc", "--", sys.executable, "-c", "raise SystemExit(42)", status=42).stderr
     assert "ZeroDivisionError" in told
     assert "Saved a.lsc" in told

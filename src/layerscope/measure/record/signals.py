@@ -31,19 +31,22 @@ os.kill(program, signal.SIGKILL)
 def passing_on_signals() -> Iterator[Callable[[int], None]]:
     """Yields the function to call with the program's pid. Signals that come before that are kept."""
     reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    # A handler in Python runs late, or never, if the signal comes to one of NumPy's threads while we wait.
+    woken_before = signal.set_wakeup_fd(writing)
     witnesses: list[int] = []
 
     def catch(numbers: Iterable[int]) -> None:
         for number in numbers:
-            signal.signal(number, lambda caught, _: os.write(writing, bytes([caught])))
+            signal.signal(number, lambda *_: None)
 
     def start_witness(program: int) -> None:
+        catch(before)
         streams = [(os.POSIX_SPAWN_DUP2, reading, 0), (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
         command = [sys.executable, "-I", "-S", "-c", _WITNESS, str(program)]
         witnesses.append(
             os.posix_spawn(command[0], command, os.environ, file_actions=streams, setsigmask=before)
         )
-        catch(before)
 
     before: dict[int, Any] = {number: signal.getsignal(number) for number in _PASSED_ON}
     # One that is ignored, as under nohup, stays so until the program has inherited that.
@@ -53,6 +56,7 @@ def passing_on_signals() -> Iterator[Callable[[int], None]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+        signal.set_wakeup_fd(woken_before)
         for witness in witnesses:
             os.kill(witness, signal.SIGKILL)
             os.waitpid(witness, 0)
