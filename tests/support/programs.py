@@ -21,6 +21,7 @@ class Model:
 
 _BACKEND = """
 from time import monotonic_ns
+from layerscope.runtime.engine.patches import Patches
 from layerscope.runtime.engine_backend import EngineBackend
 from layerscope.records.network import Layer, Network
 from layerscope.records.tables import EXECUTIONS, make_table
