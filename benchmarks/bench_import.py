@@ -8,6 +8,7 @@ import harness  # isort: skip
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ with open(sys.argv[1]) as file:
 nodes = events[events.name.str.endswith("_kernel_time")]
 print(nodes.groupby("name").dur.agg(["sum", "mean", "median"]).sort_values("sum")["sum"].sum())
 """
+ROUNDS = 5
 
 
 def real_events(folder):
@@ -72,8 +74,12 @@ def main(events):
         paths = {count: folder / f"{count}.json" for count in (1, events // 10, events)}
         for count, path in paths.items():
             write_profile(path, loading, runs, count)
-        start_up, tenth = (min(report(paths[count])[0] for _ in range(2)) for count in (1, events // 10))
-        seconds, memory, output = report(paths[events])
+        # Each size is timed alike and in turn: the ratio of two differences magnifies any drift.
+        rounds = [[report(path) for path in paths.values()] for _ in range(ROUNDS)]
+        start_up, tenth, seconds = (
+            statistics.median(each[0] for each in size) for size in zip(*rounds, strict=True)
+        )
+        _, memory, output = rounds[-1][-1]
         peer_seconds, peer_memory, peer_output = measure("-c", PEER, paths[events])
         size = paths[events].stat().st_size
     assert sum(layer["total_us"] for layer in json.loads(output)["networks"][0]["layers"]) == int(peer_output)
