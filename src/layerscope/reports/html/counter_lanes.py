@@ -7,6 +7,7 @@ import numpy as np
 from layerscope.records import system_counters
 from layerscope.records.definitions import CounterKind, Series
 from layerscope.records.directory import RUNTIME_CATEGORY
+from layerscope.records.lookup import group_rows
 from layerscope.records.recording import Recording
 from layerscope.records.tables import Table
 from layerscope.reports.html.page import Json, packed
@@ -35,8 +36,8 @@ def counter_lanes(recording: Recording, origin: int) -> tuple[list[Json], list[s
 
 def _counters(recording: Recording) -> list[_Counter]:
     samples = recording.samples[np.isfinite(recording.samples["value"])]
-    samples = samples[np.lexsort((samples["time"], samples["series"]))]
-    each_series = np.split(samples, np.flatnonzero(np.diff(samples["series"])) + 1) if len(samples) else []
+    samples = samples[np.argsort(samples["time"], kind="stable")]
+    each_series = (samples[rows] for rows in group_rows(samples["series"]))
     return [(recording.series[own["series"][0]], own) for own in each_series]
 
 
