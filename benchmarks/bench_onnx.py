@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 from peer_loops import compare_latency, compare_shares, report_bias
 
-from layerscope.runtime.engine.inputs import InputRequest
+from layerscope.runtime.inputs import InputRequest
 from layerscope.runtime.runtime import Runtime
 
 from support.models import ONNX_MODELS, onnx_model

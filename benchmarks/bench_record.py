@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import psutil
 
-from layerscope.formats.profiles import read_profile
+from layerscope.api.readers import read_profile
 
 from support.command import command_line
 from support.models import onnx_model

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import harness
 
-from layerscope.formats.armnn_stream.reader import StreamReader
-from layerscope.formats.profiles import read_profile
+from layerscope.api.readers import read_profile
+from layerscope.armnn.client.connect import Connect, connector_for
+from layerscope.armnn.stream.reader import StreamReader
 from layerscope.records.tables import EXECUTIONS
 from layerscope.runtime.runtime import Runtime
-from layerscope.runtime.wire.connect import Connect
 
 from support.command import cli_process
 from support.wire import CAPTURES, chain, layer_calls, listening, unique_socket
@@ -49,7 +49,7 @@ def armnn_cost_ns(folder):
 def streaming(path):
     name = unique_socket()
     with listening("--socket", name, "-o", path) as host:
-        with Runtime(connect=Connect(name, wait=10)) as runtime:
+        with Runtime(connector=connector_for(Connect(name, wait=10))) as runtime:
             yield runtime.service.add_network(chain(LAYERS))
         host.send_signal(signal.SIGINT)
         host.communicate()

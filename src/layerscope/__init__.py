@@ -9,30 +9,30 @@ if TYPE_CHECKING:
     from layerscope.api.profile import profile
     from layerscope.api.run import run
     from layerscope.api.runtime import Runtime
+    from layerscope.armnn.client.connect import Connect
     from layerscope.errors import LayerscopeError
+    from layerscope.profiler.instruments import Instrument
+    from layerscope.profiler.profiler import Profiler
     from layerscope.recorder import counter, gauge, scope
     from layerscope.records.directory import CounterDirectory
     from layerscope.runtime.backend import Backend
     from layerscope.runtime.backend_model import BackendModel, LayerCall
-    from layerscope.runtime.profiler.instruments import Instrument
-    from layerscope.runtime.profiler.profiler import Profiler
     from layerscope.runtime.registry import BackendRegistry
-    from layerscope.runtime.service.backend_profiling import BackendProfiling
-    from layerscope.runtime.wire.connect import Connect
+    from layerscope.service.backend_profiling import BackendProfiling
 
 # Names load on first use, so that importing us never imports NumPy before a program has configured it.
 _HOMES = {
     "Backend": "runtime.backend",
     "BackendModel": "runtime.backend_model",
-    "BackendProfiling": "runtime.service.backend_profiling",
+    "BackendProfiling": "service.backend_profiling",
     "BackendRegistry": "runtime.registry",
     "Capture": "api.capture",
-    "Connect": "runtime.wire.connect",
+    "Connect": "armnn.client.connect",
     "CounterDirectory": "records.directory",
-    "Instrument": "runtime.profiler.instruments",
+    "Instrument": "profiler.instruments",
     "LayerCall": "runtime.backend_model",
     "LayerscopeError": "errors",
-    "Profiler": "runtime.profiler.profiler",
+    "Profiler": "profiler.profiler",
     "Runtime": "api.runtime",
     "Summary": "api.capture",
     "counter": "recorder",

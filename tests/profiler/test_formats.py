@@ -11,18 +11,19 @@ from hypothesis import strategies as st
 
 import layerscope as ls
 from layerscope.formats.capture import write_capture
-from layerscope.formats.events import write_json, write_text
+from layerscope.profiler.events import Event
+from layerscope.profiler.json_output import write_json
+from layerscope.profiler.text_output import write_text
+from layerscope.records.capture_data import build_capture
 from layerscope.records.definitions import Label
-from layerscope.records.events import Event
 from layerscope.records.network import Averages, Layer, LayerAverage, Network, Tensor
-from layerscope.records.recording import build_recording
 from layerscope.records.tables import EXECUTIONS, INFERENCES, KERNELS, make_table
 
 from support.command import cli, refusal
 from support.needs import ROOT
 
-REAL_TEXT = (ROOT / "tests/imports/data/profiler.txt").read_text()
-REAL_JSON = (ROOT / "tests/imports/data/profiler.json").read_text()
+REAL_TEXT = (ROOT / "tests/armnn/profiler_output/profiler.txt").read_text()
+REAL_JSON = (ROOT / "tests/armnn/profiler_output/profiler.json").read_text()
 
 
 def real_events():
@@ -111,7 +112,7 @@ def test_optimising_and_loading_come_first_as_in_later_versions():
 
 
 def save(*items):
-    write_capture(build_recording("test", items), Path("a.lsc"))
+    write_capture(build_capture("test", items), Path("a.lsc"))
 
 
 def two_runs(network=0, **description):

@@ -11,8 +11,8 @@ import pytest
 
 import layerscope as ls
 from layerscope.errors import UsageError
-from layerscope.runtime.profiler.instruments import PerfCounters
-from layerscope.runtime.profiler.profiler import MAX_DEPTH
+from layerscope.profiler.instruments import PerfCounters
+from layerscope.profiler.profiler import MAX_DEPTH
 from layerscope.runtime.runtime import Runtime
 
 from support.armnn_profiles import json_of, text_of

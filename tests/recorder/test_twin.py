@@ -24,7 +24,7 @@ def test_the_twin_passes_the_tests_of_the_c_file():
     if implementation() != "C":
         lacking("the C file is not built, so the other tests have run on its twin alone")
     assert python("-c", PRINT_WHICH, LAYERSCOPE_PURE_PYTHON="1") == "Python\n"
-    files = HERE / "test_scopes.py", HERE / "test_app_counters.py", HERE / "test_network_recorder.py"
+    files = HERE / "test_scopes.py", HERE / "test_app_counters.py", ROOT / "tests/service/test_network_log.py"
     python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, LAYERSCOPE_PURE_PYTHON="1")
 
 
@@ -35,4 +35,4 @@ def test_the_package_builds_with_no_compiler():
     shutil.copytree(ROOT / "src", "src", ignore=shutil.ignore_patterns("*.so", "__pycache__", "*.egg-info"))
     python("setup.py", "build", "--build-lib", "built", CC="no-such-compiler")
     assert python("-S", "-c", PRINT_WHICH, PYTHONPATH="built") == "Python\n"
-    assert Path("built/layerscope/measure/record/boot/sitecustomize.py").exists()
+    assert Path("built/layerscope/attach/boot/sitecustomize.py").exists()

@@ -28,6 +28,6 @@ def test_it_gives_its_summary():
 
 
 def test_it_holds_every_kind_of_record():
-    recording = ls.load(CAPTURE)._recording
+    recording = ls.load(CAPTURE)._data
     assert all(len(value) for name, value in vars(recording).items() if name != "machine")
     assert recording.machine.cores == 2

@@ -22,11 +22,12 @@ from layerscope.api.profile import Profile
 from layerscope.api.runtime import Network
 from layerscope.cli import main
 from layerscope.exports import parquet
+from layerscope.profiler.events import Event, Measurement
 from layerscope.records import directory
-from layerscope.records.events import Event, Measurement
 from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.service.backend_profiling import CounterStatus
-from layerscope.runtime.service.states import State
+from layerscope.service.backend_profiling import CounterStatus
+from layerscope.service.counter_provider import CounterProvider
+from layerscope.service.states import State
 
 # Users are handed these, and never make them.
 HANDED_OUT = (
@@ -38,6 +39,7 @@ HANDED_OUT = (
     Network,
     State,
 )
+PRIVATE_BASES = (CounterProvider,)
 RECORDS = (
     directory.Counter,
     directory.CounterSet,
@@ -62,9 +64,16 @@ def parameters(name, function):
 
 def attributes(kind):
     """Those that its annotations declare, and those that its constructor sets."""
-    yield from (name for name in inspect.get_annotations(kind) if not name.startswith("_"))
+    for owner in (kind, *(base for base in PRIVATE_BASES if issubclass(kind, base))):
+        yield from (name for name in inspect.get_annotations(owner) if not name.startswith("_"))
     if inspect.isfunction(start := vars(kind).get("__init__")) and not dataclasses.is_dataclass(kind):
         yield from re.findall(r"^ {8}self\.([a-z]\w*)[ :]", inspect.getsource(start), re.MULTILINE)
+
+
+def own_members(value):
+    """A private base class's members belong to the public class that inherits them."""
+    bases = [base for base in getattr(value, "__mro__", ())[1:] if base in PRIVATE_BASES]
+    return {key: member for owner in (*bases, value) for key, member in vars(owner).items()}
 
 
 def members(name, value):
@@ -77,7 +86,7 @@ def members(name, value):
     if inspect.isclass(value):
         yield from (f"{name}.{each}" for each in attributes(value))
     if inspect.isclass(value) or inspect.ismodule(value):
-        for key, member in vars(value).items():
+        for key, member in own_members(value).items():
             is_import = inspect.ismodule(value) and getattr(member, "__module__", None) != value.__name__
             if not key.startswith("_") and not is_import:
                 yield from members(f"{name}.{key}", getattr(value, key, member))

@@ -7,7 +7,7 @@ import layerscope as ls
 from layerscope.errors import UsageError
 from layerscope.protocol.messages import Entity, Event, EventClass, Label, Relationship, RelationshipKind
 from layerscope.runtime.runtime import Runtime
-from layerscope.runtime.service.messages import DirectoryChanged, Reading, TimelineCommit
+from layerscope.service.messages import DirectoryChanged, Reading, TimelineCommit
 
 from support.backends import Listener, Meter, eventually, registry_of
 

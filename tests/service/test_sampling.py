@@ -8,9 +8,9 @@ import pytest
 import layerscope as ls
 from layerscope.errors import LayerscopeError, UsageError
 from layerscope.runtime.runtime import Runtime
-from layerscope.runtime.service import sampler
-from layerscope.runtime.service.messages import Reading
-from layerscope.runtime.service.states import State
+from layerscope.service import sampler
+from layerscope.service.messages import Reading
+from layerscope.service.states import State
 
 from support.backends import Listener, Meter, ToyEngine, eventually, registry_of, totals
 

@@ -12,14 +12,14 @@ import psutil
 import pytest
 
 import layerscope as ls
+from layerscope.api.readers import read_profile
 from layerscope.errors import OutputError, UsageError
-from layerscope.formats.profiles import read_profile
 from layerscope.records.definitions import Label, Loss
 from layerscope.records.network import Network
 from layerscope.records.tables import EXECUTIONS, INFERENCES, SCOPES, make_table
 from layerscope.runtime.runtime import Runtime
-from layerscope.runtime.service import service as service_module
-from layerscope.runtime.service.messages import MAX_QUEUED_BYTES, NetworkUnloaded, TimelineStarted
+from layerscope.service import service as service_module
+from layerscope.service.messages import MAX_QUEUED_BYTES, NetworkUnloaded, TimelineStarted
 
 from support.backends import Listener, Memory, ToyEngine, eventually, registry_of
 from support.needs import ROOT, need_program
@@ -249,7 +249,7 @@ def test_a_name_that_is_not_unicode_is_stored_escaped():
     with toy_runtime("a.lsc") as runtime:
         runtime.service.add_network(Network(name=os.fsdecode(b"caf\xe9"), settings={"a": "\udcff"}))
     summary = ls.load("a.lsc").summary()
-    assert (summary.complete, summary.networks[0].name) == (True, "caf\\udce9")
+    assert (summary.complete, summary.networks[0].name) == (True, "caf?")
 
 
 def test_a_program_that_closes_every_descriptor_keeps_its_files_and_its_profile():

@@ -7,13 +7,13 @@ from collections import Counter
 import numpy as np
 
 from layerscope.errors import ModelError
+from layerscope.records.capture_data import CaptureBuilder
 from layerscope.records.network import Layer, Network, Tensor
-from layerscope.records.recording import RecordingBuilder
 from layerscope.records.tables import EXECUTIONS, make_table
 from layerscope.runtime.backend import Backend
-from layerscope.runtime.engine.executable import Executable, TimedRun
+from layerscope.runtime.executable import Executable, TimedRun
 from layerscope.runtime.registry import BackendRegistry
-from layerscope.runtime.service.messages import Reading
+from layerscope.service.messages import Reading
 
 
 def registry_of(*backends):
@@ -92,7 +92,7 @@ class Memory:
     """A sink that keeps its items, and can be held up."""
 
     def __init__(self):
-        self.builder, self.open = RecordingBuilder(), threading.Event()
+        self.builder, self.open = CaptureBuilder(), threading.Event()
         self.held = False
         self.open.set()
 

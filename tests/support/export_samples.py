@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from layerscope.formats.capture import write_capture
+from layerscope.records.capture_data import build_capture
 from layerscope.records.definitions import CounterKind, Label, Machine, Series, Track
 from layerscope.records.network import Averages, Layer, LayerAverage, Network, Tensor
-from layerscope.records.recording import build_recording
 from layerscope.records.tables import EXECUTIONS, INFERENCES, SAMPLES, SCOPES, make_table
 
 ODD_NAME = '=1+1 "µ"\n<b>'
@@ -21,7 +21,7 @@ LAYERS = (
 
 
 def save(name, *items):
-    write_capture(build_recording("test", items), Path(name))
+    write_capture(build_capture("test", items), Path(name))
     return name
 
 

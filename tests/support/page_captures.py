@@ -7,9 +7,9 @@ import re
 import numpy as np
 
 from layerscope.api.capture import Capture
+from layerscope.records.capture_data import build_capture
 from layerscope.records.definitions import CounterKind, Label, Machine, Series, Track
 from layerscope.records.network import Layer, Network, Tensor
-from layerscope.records.recording import build_recording
 from layerscope.records.tables import EXECUTIONS, INFERENCES, SAMPLES, SCOPES, make_table
 
 OPS = ("Conv", "Relu", "MatMul", "Add")
@@ -75,7 +75,7 @@ def network_items(layers, runs=20, slowest=None, id=0, name="blocks", times=None
 
 
 def capture_of(*sources):
-    return Capture(build_recording("test", itertools.chain(*sources)))
+    return Capture(build_capture("test", itertools.chain(*sources)))
 
 
 def save_page(capture, path, **view):

@@ -1,7 +1,7 @@
 """Perf's software events, which run the code of the hardware ones on machines that have none."""
 
-from layerscope.runtime.profiler import perf_events
-from layerscope.runtime.profiler.perf_events import PERF_TYPE_SOFTWARE, PerfCounter, PerfError, PerfEvent
+from layerscope.profiler import perf_events
+from layerscope.profiler.perf_events import PERF_TYPE_SOFTWARE, PerfCounter, PerfError, PerfEvent
 
 from support.needs import lacking
 

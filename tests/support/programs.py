@@ -21,8 +21,8 @@ class Model:
 
 _BACKEND = """
 from time import monotonic_ns
-from layerscope.runtime.engine.patches import Patches
-from layerscope.runtime.engine_backend import EngineBackend
+from layerscope.engine.patches import Patches
+from layerscope.engine.backend import EngineBackend
 from layerscope.records.network import Layer, Network
 from layerscope.records.tables import EXECUTIONS, make_table
 

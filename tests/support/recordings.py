@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from layerscope.records.capture_data import build_capture
 from layerscope.records.network import Layer, Network
-from layerscope.records.recording import build_recording
 from layerscope.records.tables import EXECUTIONS, INFERENCES, make_table
 
 
@@ -35,4 +35,4 @@ def timed_runs(layers, layer_ns, plain_ns=(), gap_ns=1000, extra=(), **network):
     times = np.array(layer_ns, np.int64).reshape(-1, len(layers))
     definition = Network(**{"name": "net", "layers": layers} | network)
     items = run_items(definition, times, np.array(plain_ns, np.int64), gap_ns=gap_ns)
-    return build_recording("layerscope", [*items, *extra])
+    return build_capture("layerscope", [*items, *extra])

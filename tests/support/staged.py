@@ -3,9 +3,9 @@
 import numpy as np
 
 from layerscope.api.capture import Capture
+from layerscope.records.capture_data import build_capture
 from layerscope.records.definitions import CounterKind, Series
 from layerscope.records.network import Layer, Network, Tensor
-from layerscope.records.recording import build_recording
 from layerscope.records.tables import SAMPLES, make_table
 
 from support.needs import need_module
@@ -39,7 +39,7 @@ def staged(layers, layer_us, *, extra=(), **how):
 
 
 def capture_of(*items):
-    return Capture(build_recording("staged", items))
+    return Capture(build_capture("staged", items))
 
 
 def counter(id, name, values, until_us, kind=CounterKind.ABSOLUTE, core=None):

@@ -12,20 +12,20 @@ from pathlib import Path
 
 import numpy as np
 
-from layerscope.formats.armnn_stream.reader import StreamReader
-from layerscope.formats.profiles import read_profile
-from layerscope.host.listener import Listener
-from layerscope.host.options import ListenOptions
+from layerscope.api.readers import read_profile
+from layerscope.armnn.host.listener import Listener
+from layerscope.armnn.host.options import ListenOptions
+from layerscope.armnn.sockets import socket_address
+from layerscope.armnn.stream.reader import StreamReader
 from layerscope.protocol import Decoder, Encoder, packets
+from layerscope.records.capture_data import build_capture
 from layerscope.records.network import Layer, Network
-from layerscope.records.recording import build_recording
 from layerscope.records.tables import EXECUTIONS, make_table
-from layerscope.runtime.wire.sockets import socket_address
 
 from support.command import command_line
 from support.needs import ROOT
 
-CAPTURES = ROOT / "tests/wire/armnn"
+CAPTURES = ROOT / "tests/armnn/streams"
 EXPECTED = json.loads((CAPTURES / "expected.json").read_text())
 PATIENCE = 60
 
@@ -52,7 +52,7 @@ def messages_of(values):
 def recording_of(data, chunk=1 << 20):
     reader = StreamReader()
     items = [item for at in range(0, len(data), chunk) for item in reader.feed(data[at : at + chunk])]
-    return build_recording("armnn-stream", items + reader.finish())
+    return build_capture("armnn-stream", items + reader.finish())
 
 
 def unique_socket():

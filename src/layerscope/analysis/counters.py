@@ -3,17 +3,17 @@
 import numpy as np
 
 from layerscope.analysis.summary import CounterSummary
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import CounterKind, Series
 from layerscope.records.lookup import group_rows
-from layerscope.records.recording import Recording
 from layerscope.records.tables import Table
 
 
-def summarise_counters(recording: Recording) -> list[CounterSummary]:
+def summarise_counters(capture: CaptureData) -> list[CounterSummary]:
     """A counter that was never sampled is absent, not zero."""
-    samples = recording.samples[np.isfinite(recording.samples["value"])]
+    samples = capture.samples[np.isfinite(capture.samples["value"])]
     grouped = (samples[rows] for rows in group_rows(samples["series"]))
-    return [_summarise(recording.series[rows["series"][0]], rows) for rows in grouped]
+    return [_summarise(capture.series[rows["series"][0]], rows) for rows in grouped]
 
 
 def _summarise(series: Series, rows: Table) -> CounterSummary:

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar, get_args
 
 from msgspec import Struct
 
-from layerscope.analysis.summary import Basis, LayerSummary, NetworkSummary
+from layerscope.analysis.network_summary import Basis, LayerSummary, NetworkSummary
 
 By = Literal["layer", "op", "source", "module", "backend"]
 GROUPINGS: tuple[By, ...] = get_args(By)

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.analysis.runs import Runs
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.lookup import find
 from layerscope.records.nesting import covered_time
 from layerscope.records.network import Averages, Network
-from layerscope.records.recording import Recording
 from layerscope.records.tables import Table
 
 Floats = NDArray[np.float64]
@@ -40,12 +40,12 @@ class LayerTimes:
     """The rows behind `by_run`."""
 
 
-def layer_times(recording: Recording, network: Network, runs: Runs) -> LayerTimes:
+def layer_times(capture: CaptureData, network: Network, runs: Runs) -> LayerTimes:
     count = len(network.layers)
-    if averages := recording.averages.get(network.id):
-        return _from_averages(averages, count)
-    executions = recording.executions[recording.executions["network"] == network.id]
-    kernels = recording.kernels[recording.kernels["network"] == network.id]
+    if averages := capture.averages.get(network.id):
+        return _from_averages(next(iter(averages.values())), count)
+    executions = capture.executions[capture.executions["network"] == network.id]
+    kernels = capture.kernels[capture.kernels["network"] == network.id]
     if not len(runs.every):
         return _from_rows(executions, kernels, count, None)
     numbers = runs.profiled["number"]

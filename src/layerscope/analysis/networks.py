@@ -7,19 +7,19 @@ import numpy as np
 
 from layerscope.analysis.correction import Correction, correct
 from layerscope.analysis.layer_times import LayerTimes, layer_times
+from layerscope.analysis.network_summary import Basis, Latency, LayerSummary, NetworkSummary
 from layerscope.analysis.runs import Runs, Warmup, rests_on_a_cold_run, select_runs
-from layerscope.analysis.summary import Basis, Latency, LayerSummary, NetworkSummary
+from layerscope.formats.wording import duration
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.network import Layer, Network
-from layerscope.records.recording import Recording
-from layerscope.records.spelling import duration
 from layerscope.records.tables import Table
 
 _MUCH_STALLED = 0.15
 
 
-def summarise_network(recording: Recording, network: Network, warmup: Warmup) -> NetworkSummary:
-    runs = select_runs(recording, network, warmup)
-    times = layer_times(recording, network, runs)
+def summarise_network(capture: CaptureData, network: Network, warmup: Warmup) -> NetworkSummary:
+    runs = select_runs(capture, network, warmup)
+    times = layer_times(capture, network, runs)
     correction = correct(network, runs, times)
     on_device = np.nansum(times.device) and not network.host_kernels
     basis: Basis = "device" if on_device else "corrected" if correction else "measured"
@@ -28,8 +28,8 @@ def summarise_network(recording: Recording, network: Network, warmup: Warmup) ->
     timed = times.inference_ns is not None and not np.isnan(times.time).all()
     return NetworkSummary(
         name=network.name,
-        label=network_label(recording, network),
-        pid=_pid(recording, runs),
+        label=network_label(capture, network),
+        pid=_pid(capture, runs),
         engine=network.engine,
         engine_version=network.engine_version,
         model_sha256=network.model_sha256,
@@ -57,9 +57,9 @@ def summarise_network(recording: Recording, network: Network, warmup: Warmup) ->
     )
 
 
-def network_label(recording: Recording, network: Network) -> str:
+def network_label(capture: CaptureData, network: Network) -> str:
     """A model that was loaded several times is NAME#1, NAME#2 and so on."""
-    namesakes = [each.id for each in recording.networks if each.name == network.name]
+    namesakes = [each.id for each in capture.networks if each.name == network.name]
     return network.name if len(namesakes) < 2 else f"{network.name}#{namesakes.index(network.id) + 1}"
 
 
@@ -71,9 +71,9 @@ def _whole(value: float) -> int | None:
     return round(float(value)) if math.isfinite(value) else None
 
 
-def _pid(recording: Recording, runs: Runs) -> int | None:
-    pids = {recording.tracks[track].pid for track in np.unique(recording.inferences["track"]).tolist()}
-    return recording.tracks[runs.every["track"][0]].pid if len(pids) > 1 and len(runs.every) else None
+def _pid(capture: CaptureData, runs: Runs) -> int | None:
+    pids = {capture.tracks[track].pid for track in np.unique(capture.inferences["track"]).tolist()}
+    return capture.tracks[runs.every["track"][0]].pid if len(pids) > 1 and len(runs.every) else None
 
 
 def _macs(layers: list[LayerSummary]) -> int | None:

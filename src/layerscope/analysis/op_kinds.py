@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
-from layerscope.analysis.summary import LayerSummary
+from layerscope.analysis.network_summary import LayerSummary
 
 Kind = Literal[
     "convolution", "matmul", "attention", "recurrent", "pooling", "softmax", "normalisation", "resize",

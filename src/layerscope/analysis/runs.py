@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from layerscope.errors import UsageError
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.network import Network
-from layerscope.records.recording import Recording
 from layerscope.records.steadiness import count_warmup
 from layerscope.records.tables import Table
 
@@ -28,14 +28,14 @@ class Runs:
     """Those whose layer times were stored. If none were, all that ran under a profiler."""
 
 
-def select_runs(recording: Recording, network: Network, warmup: Warmup = "auto") -> Runs:
+def select_runs(capture: CaptureData, network: Network, warmup: Warmup = "auto") -> Runs:
     check_warmup(warmup)
-    every = recording.inferences[recording.inferences["network"] == network.id]
+    every = capture.inferences[capture.inferences["network"] == network.id]
     every = every[np.argsort(every["start"], kind="stable")]
     left_out = min(_automatic_warmup(network, every) if warmup == "auto" else warmup, len(every))
     kept = every[left_out:]
     profiled = kept[kept["profiled"]]
-    with_layers = recording.executions["inference"][recording.executions["network"] == network.id]
+    with_layers = capture.executions["inference"][capture.executions["network"] == network.id]
     if len(with_layers):
         profiled = profiled[np.isin(profiled["number"], with_layers)]
     return Runs(every=every, warmup=left_out, plain=kept[~kept["profiled"]], profiled=profiled)

@@ -6,21 +6,21 @@ from layerscope.analysis.networks import summarise_network
 from layerscope.analysis.runs import Warmup, check_warmup
 from layerscope.analysis.scopes import summarise_scopes
 from layerscope.analysis.summary import LossSummary, Summary, summarise_machine
-from layerscope.records.recording import Recording
+from layerscope.records.capture_data import CaptureData
 
 
-def summarise(recording: Recording, warmup: Warmup = "auto") -> Summary:
+def summarise(capture: CaptureData, warmup: Warmup = "auto") -> Summary:
     check_warmup(warmup)
     summary = Summary(
-        format=recording.format,
-        complete=recording.complete,
-        lost_events=recording.lost_events,
-        losses=[LossSummary(events=each.events, reason=each.reason) for each in recording.losses],
-        notes=[note.text for note in recording.notes],
-        machine=summarise_machine(recording.machine),
-        networks=[summarise_network(recording, network, warmup) for network in recording.networks],
-        scopes=summarise_scopes(recording),
-        counters=summarise_counters(recording),
+        format=capture.format,
+        complete=capture.complete,
+        lost_events=capture.lost_events,
+        losses=[LossSummary(events=each.events, reason=each.reason) for each in capture.losses],
+        notes=[note.text for note in capture.notes],
+        machine=summarise_machine(capture.machine),
+        networks=[summarise_network(capture, network, warmup) for network in capture.networks],
+        scopes=summarise_scopes(capture),
+        counters=summarise_counters(capture),
     )
-    summary.findings = find(recording, summary, warmup)
+    summary.findings = find(capture, summary, warmup)
     return summary

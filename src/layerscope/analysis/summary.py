@@ -1,17 +1,10 @@
 """The summary's shape, which is also its JSON. Times are microseconds; unknown is None, never 0."""
 
-from typing import Literal
-
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.records.definitions import CounterKind, Machine
-from layerscope.records.network import Tensor
-
-Basis = Literal["measured", "corrected", "device"]
-
-# Beside a device, a layer on one of these does its work on the host. Other layers only launch or wait.
-_FALLBACK_BACKENDS = ("CPUExecutionProvider", "CpuAcc", "CpuRef")
 
 
 class MachineSummary(Machine, frozen=True, tag=False):
@@ -25,109 +18,6 @@ class LossSummary(Struct, kw_only=True):
 
 def summarise_machine(machine: Machine | None) -> MachineSummary | None:
     return MachineSummary(**asdict(machine)) if machine else None
-
-
-class Latency(Struct, kw_only=True):
-    median_us: float
-    p95_us: float
-    p99_us: float
-    min_us: float
-    count: int
-    mean_us: float
-    max_us: float
-
-
-class LayerSummary(Struct, kw_only=True):
-    """`calls` and `total_us` are over all profiled inferences; the other figures are per inference."""
-
-    name: str
-    op: str | None
-    backend: str | None
-    sources: tuple[str, ...]
-    serves: tuple[str, ...]
-    inferred: bool
-    module: str | None
-    label: str | None = None
-    share: float | None = None
-    calls: int | None
-    total_us: float | None
-    mean_us: float | None
-    median_us: float | None
-    p95_us: float | None
-    corrected_us: float | None
-    device_us: float | None
-    macs: int | None
-    bytes: int | None
-    gmacs_per_s: float | None = None
-    too_short: bool = False
-    """A call is shorter than the profiler's own cost or its timer's step, so its time is rough."""
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    parameters: dict[str, str] = {}
-
-    def time_us(self, basis: Basis) -> float | None:
-        """Its time per inference on `basis`, or its total where the source counts no inferences."""
-        if basis == "corrected":
-            return self.corrected_us
-        if basis == "device" and not self.falls_back:
-            return self.device_us
-        return self.total_us if self.mean_us is None else self.mean_us
-
-    @property
-    def falls_back(self) -> bool:
-        """In a network that runs on a device: whether the CPU runs this layer instead."""
-        return self.device_us is None and self.backend in _FALLBACK_BACKENDS
-
-    @property
-    def inserted(self) -> bool:
-        """Whether the engine added it, to serve another layer."""
-        return bool(self.serves and not self.sources)
-
-    @property
-    def own_names(self) -> tuple[str, ...]:
-        """The user's names for what it does or works for, or else the engine's."""
-        names = self.sources or self.serves or (self.name,)
-        return (self.label, *names[1:]) if self.label else names
-
-
-class NetworkSummary(Struct, kw_only=True):
-    name: str
-    label: str
-    """Its name, numbered where several networks share that."""
-    pid: int | None = None
-    """Its process, where the capture has networks in several."""
-    engine: str | None
-    engine_version: str | None
-    model_sha256: str | None
-    threads: int | None
-    settings: dict[str, str]
-    inputs: tuple[Tensor, ...]
-    inferences: int | None
-    profiled_inferences: int | None
-    warmup: int
-    load_us: float | None
-    first_run_us: float | None
-    latency: Latency | None
-    profiled_us: float | None
-    overhead_ratio: float | None
-    """The median profiled run over the median plain one."""
-    event_cost_us: float | None
-    """What was taken off each layer call to give `corrected_us`."""
-    unattributed_us: float | None
-    overlap_us: float | None
-    basis: Basis
-    laid_out: bool
-    macs: int | None
-    """Of the layers whose count is known. None if those do no work and others may."""
-    notes: tuple[str, ...]
-    layers: list[LayerSummary]
-    connections: tuple[tuple[int, int], ...]
-    removed: tuple[str, ...]
-
-    @property
-    def per_inference(self) -> bool:
-        """False when the source counts no inferences, so that layer times are totals."""
-        return any(layer.mean_us is not None for layer in self.layers)
 
 
 class ScopeSummary(Struct, kw_only=True):

@@ -6,12 +6,12 @@ from typing import Any
 from layerscope.analysis.grouping import By
 from layerscope.analysis.runs import Warmup
 from layerscope.analysis.summarise import summarise
-from layerscope.backends.onnxruntime.annotate import read_with_model
+from layerscope.api.readers import read_profile
+from layerscope.backends.onnxruntime.annotate import reader_with_model
 from layerscope.exports import export
 from layerscope.formats.capture import write_capture
 from layerscope.formats.output import PathLike, replacing
-from layerscope.formats.profiles import read_profile
-from layerscope.records.recording import Recording
+from layerscope.records.capture_data import CaptureData
 from layerscope.reports.json import as_dict
 from layerscope.reports.view import Report, ViewOptions, render
 
@@ -19,9 +19,9 @@ from layerscope.reports.view import Report, ViewOptions, render
 class Summary:
     """Where the time went. Print it, or read the fields of its JSON as attributes."""
 
-    def __init__(self, recording: Recording, warmup: Warmup) -> None:
-        self._recording = recording
-        self._figures = figures = summarise(recording, warmup)
+    def __init__(self, data: CaptureData, warmup: Warmup) -> None:
+        self._data = data
+        self._figures = figures = summarise(data, warmup)
         self.schema = figures.schema
         self.format = figures.format
         self.complete = figures.complete
@@ -38,7 +38,7 @@ class Summary:
         self, *, by: By = "layer", top: int | None = None, depth: int | None = None
     ) -> dict[str, Any]:
         """What `--format json` prints."""
-        return as_dict(Report(self._figures, self._recording, ViewOptions(by=by, top=top, depth=depth)))
+        return as_dict(Report(self._figures, self._data, ViewOptions(by=by, top=top, depth=depth)))
 
     def render(
         self,
@@ -52,7 +52,7 @@ class Summary:
     ) -> str:
         """The report as a table, json, csv, markdown or html."""
         options = ViewOptions(by=by, top=top, depth=depth, width=width, color=color)
-        return render(Report(self._figures, self._recording, options), format)
+        return render(Report(self._figures, self._data, options), format)
 
     def __str__(self) -> str:
         return self.render().rstrip("\n")
@@ -62,36 +62,38 @@ class Summary:
     def _repr_html_(self) -> str:
         from layerscope.reports.html import render_compact
 
-        return render_compact(Report(self._figures, self._recording))
+        return render_compact(Report(self._figures, self._data))
 
 
 class Capture:
     """Everything that was recorded, from any source. Get one from `run` or `load`."""
 
-    def __init__(self, recording: Recording, name: str | None = None) -> None:
-        self._recording = recording
+    def __init__(self, data: CaptureData, name: str | None = None) -> None:
+        self._data = data
         self._name = name
 
     def summary(self, *, warmup: Warmup = "auto") -> Summary:
         """`warmup` is how many of each network's first runs to leave out."""
-        return Summary(self._recording, warmup)
+        return Summary(self._data, warmup)
 
     def save(self, path: PathLike) -> None:
         with replacing(Path(path)) as draft:
-            write_capture(self._recording, draft)
+            write_capture(self._data, draft)
 
     def export(
         self, path: PathLike, format: str, *, inferences: range | None = None, details: bool = False
     ) -> None:
         """Write a file for another tool. `inferences` picks runs of each network, counted from 0."""
-        export(self._recording, format, Path(path), name=self._name, inferences=inferences, details=details)
+        export(self._data, format, Path(path), name=self._name, inferences=inferences, details=details)
 
     def __repr__(self) -> str:
-        names = [network.name for network in self._recording.networks]
-        return f"<Capture of {names}, {len(self._recording.inferences)} inferences>"
+        names = [network.name for network in self._data.networks]
+        return f"<Capture of {names}, {len(self._data.inferences)} inferences>"
 
 
 def load(path: PathLike, *, model: PathLike | None = None) -> Capture:
     """Open a capture, or another tool's profile. `model` adds its names to an ONNX Runtime profile."""
     path = Path(path)
-    return Capture(read_profile(path) if model is None else read_with_model(path, Path(model)), path.name)
+    return Capture(
+        read_profile(path, None if model is None else reader_with_model(path, Path(model))), path.name
+    )

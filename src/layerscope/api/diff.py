@@ -12,15 +12,15 @@ from layerscope.analysis.diff.verdict import parse_threshold, with_gate
 from layerscope.analysis.grouping import By
 from layerscope.analysis.runs import Warmup
 from layerscope.api.capture import Capture
+from layerscope.api.readers import is_profile, read_profile
 from layerscope.errors import UsageError
-from layerscope.formats.profiles import is_profile, read_profile
+from layerscope.formats.wording import plural
 from layerscope.measure.compare import Subject, gather_evidence
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, no_progress
-from layerscope.records.recording import Recording
-from layerscope.records.spelling import plural
+from layerscope.records.capture_data import CaptureData
 from layerscope.reports.diff import DiffReport, as_dict, render
 from layerscope.reports.view import ViewOptions
-from layerscope.runtime.engine.inputs import InputRequest
+from layerscope.runtime.inputs import requests_for
 
 Options = Mapping[str, str]
 
@@ -80,7 +80,7 @@ def diff(
     engine: str | Sequence[str | None] | None = None,
     threads: int | Sequence[int | None] | None = None,
     options: Options | Sequence[Options | None] | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Any = None,
     seconds: float | None = None,
@@ -103,27 +103,27 @@ def diff(
     }
     varied = [name for name, (first, second) in settings.items() if first != second]
     given = (a, a if b is None else b)
-    recordings = [_recording(each) for each in given]
+    saved = [_data(each) for each in given]
     if b is None and (
-        recordings[0] or not any(isinstance(each, tuple | list) for each in (engine, threads, options))
+        saved[0] or not any(isinstance(each, tuple | list) for each in (engine, threads, options))
     ):
         raise UsageError(
             "There is nothing to compare with. Give a second model or profile, or one model and a pair of "
             "settings: --engine onnxruntime,openvino or --threads 1,2."
         )
-    if all(recordings) and (engine or threads or options or dims or shapes or inputs is not None or seconds):
+    if all(saved) and (engine or threads or options or dims or shapes or inputs is not None or seconds):
         raise UsageError(
             "Both sides are saved, so nothing is run. Leave out the engine, thread, input and time options."
         )
-    request = InputRequest(dims=dims or {}, shapes=shapes or {}, given=inputs)
+    requests = requests_for(dims, shapes, inputs)
     subjects = []
-    for side, (name, recording) in enumerate(zip(_names(*given), recordings, strict=True)):
+    for side, (name, data) in enumerate(zip(_names(*given), saved, strict=True)):
         own = {key: pair[side] for key, pair in settings.items()}
         setup = ModelSetup(
-            model=given[side], inputs=request, **{key: own[key] for key in own if own[key] is not None}
+            model=given[side], inputs=requests, **{key: own[key] for key in own if own[key] is not None}
         )
-        label = name if recording else ", ".join([name, *(_spell(key, own[key]) for key in varied)])
-        subjects.append(Subject(label, recording or setup))
+        label = name if data else ", ".join([name, *(_spell(key, own[key]) for key in varied)])
+        subjects.append(Subject(label, data or setup))
     evidence = gather_evidence(*subjects, plan=plan, network=network, threshold=threshold, progress=progress)
     comparison = compare(evidence, (subjects[0].label, subjects[1].label))
     return Diff(comparison if threshold is None else with_gate(comparison, threshold), evidence)
@@ -139,10 +139,10 @@ def _pair(name: str, value: Any) -> tuple[Any, Any]:
     return value[0], value[1]
 
 
-def _recording(side: Any) -> Recording | None:
+def _data(side: Any) -> CaptureData | None:
     """None for a model."""
     if isinstance(side, Capture):
-        return side._recording
+        return side._data
     if isinstance(side, str | os.PathLike):
         path = Path(side)
         # The reader says better than an engine would what is wrong with such a file.
@@ -160,7 +160,7 @@ def _names(*sides: Any) -> list[str]:
         if isinstance(side, str | os.PathLike):
             return os.fspath(side) if in_full else Path(side).name
         if isinstance(side, Capture):
-            return " ".join(["capture", *(f"of {each.name}" for each in side._recording.networks[:1])])
+            return " ".join(["capture", *(f"of {each.name}" for each in side._data.networks[:1])])
         return type(side).__name__
 
     return [name(side) for side in sides]

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Self
 
 from layerscope.api.capture import Capture, load
+from layerscope.armnn.client.connect import Connect, ConnectLike, as_connect
+from layerscope.attach.in_process import NestedProfile, OwnProfile, begin_profile
+from layerscope.engine.schedule import LayerWindow
 from layerscope.errors import UsageError
 from layerscope.formats.output import PathLike
-from layerscope.measure.record.block import Excerpt, Whole, begin_block
-from layerscope.runtime.engine.windows import LayerWindow
-from layerscope.runtime.wire.connect import Connect, ConnectLike, as_connect
 
 
 class Profile:
@@ -18,23 +18,23 @@ class Profile:
     def __init__(self, path: Path, window: LayerWindow, connect: Connect | None) -> None:
         self.path = path.absolute()
         self._window, self._connect = window, connect
-        self._block: Whole | Excerpt | None = None
+        self._active: OwnProfile | NestedProfile | None = None
         self._capture: Capture | None = None
         self._has_run = False
 
     def __enter__(self) -> Self:
-        if self._block:
+        if self._active:
             raise UsageError("This profile is running already. Call layerscope.profile for another.")
-        self._block = begin_block(self.path, self._window, self._connect)
+        self._active = begin_profile(self.path, self._window, self._connect)
         self._capture, self._has_run = None, True
         atexit.register(self.__exit__)
         return self
 
     def __exit__(self, *exception: object) -> None:
         atexit.unregister(self.__exit__)
-        block, self._block = self._block, None
-        if block:
-            block.end()
+        active, self._active = self._active, None
+        if active:
+            active.end()
 
     def pause(self) -> None:
         """Record nothing new until `resume`. A scope that is open is still recorded whole."""
@@ -46,15 +46,15 @@ class Profile:
     @property
     def capture(self) -> Capture:
         """What was recorded, once the block has ended."""
-        if self._block or not self._has_run:
+        if self._active or not self._has_run:
             raise UsageError("The capture is ready only once the `with` block has ended. Ask for it then.")
         self._capture = self._capture or load(self.path)
         return self._capture
 
-    def _running(self) -> Whole | Excerpt:
-        if not self._block:
+    def _running(self) -> OwnProfile | NestedProfile:
+        if not self._active:
             raise UsageError("This profile is not running. Pause and resume it inside its `with` block.")
-        return self._block
+        return self._active
 
 
 def profile(

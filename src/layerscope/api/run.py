@@ -7,10 +7,10 @@ from typing import Any
 
 from layerscope.analysis.runs import Warmup
 from layerscope.api.capture import Capture
+from layerscope.armnn.client.connect import RUN_WAIT_SECONDS, ConnectLike, as_connect
 from layerscope.formats.output import PathLike, refuse_to_overwrite
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model, no_progress
-from layerscope.runtime.engine.inputs import InputRequest
-from layerscope.runtime.wire.connect import RUN_WAIT_SECONDS, ConnectLike, as_connect
+from layerscope.runtime.inputs import requests_for
 
 
 def run(
@@ -22,7 +22,7 @@ def run(
     seconds: float | None = None,
     warmup: Warmup = "auto",
     threads: int | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Any = None,
     options: Mapping[str, str] | None = None,
@@ -31,15 +31,16 @@ def run(
 ) -> Capture:
     """Measure a model file or a torch module. The arguments are those of `layerscope run`.
 
-    `inputs` is arrays by name or the path of an .npz file; whatever is not given is generated. The
-    capture is written only if `output` names a file. Ctrl-C ends the measurement and returns it.
+    `inputs` is arrays by name or the path of an .npz file; whatever is not given is generated. A
+    dimension in `dims` may have several sizes, which are measured one after another. The capture is
+    written only if `output` names a file. Ctrl-C ends the measurement and returns it.
     """
     path = None if output is None else Path(output)
     refuse_to_overwrite(
         path, *(Path(each) for each in (model, inputs) if isinstance(each, str | os.PathLike))
     )
-    request = InputRequest(dims=dims or {}, shapes=shapes or {}, given=inputs)
-    setup = ModelSetup(model=model, engine=engine, threads=threads, options=options or {}, inputs=request)
+    requests = requests_for(dims, shapes, inputs)
+    setup = ModelSetup(model=model, engine=engine, threads=threads, options=options or {}, inputs=requests)
     plan = RunPlan(runs=runs, seconds=seconds, warmup=warmup)
     host = as_connect(connect, wait=RUN_WAIT_SECONDS)
     return Capture(measure_model(setup, plan, path, progress, connect=host), path.name if path else None)

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+from layerscope.armnn.client.connect import ConnectLike, connector_for
 from layerscope.errors import LayerscopeError
 from layerscope.formats.output import PathLike
+from layerscope.profiler.profiler import Profiler
 from layerscope.runtime import runtime
 from layerscope.runtime.loaded_network import LoadedNetwork
-from layerscope.runtime.profiler.profiler import Profiler
 from layerscope.runtime.registry import BackendRegistry
-from layerscope.runtime.service.service import DEFAULT_PERIOD_MS
-from layerscope.runtime.service.states import State
-from layerscope.runtime.wire.connect import ConnectLike
+from layerscope.service.service import DEFAULT_PERIOD_MS
+from layerscope.service.states import State
 
 
 class Network:
@@ -60,7 +60,7 @@ class Runtime:
         self._runtime = runtime.Runtime(
             capture,
             registry=registry,
-            connect=connect,
+            connector=connector_for(connect),
             join=join,
             enabled=enabled,
             timeline=timeline,

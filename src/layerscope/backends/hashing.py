@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from layerscope.runtime.engine.model_files import file_sha256
-from layerscope.runtime.engine.watching import Watcher
-from layerscope.runtime.network_recorder import NetworkRecorder
+from layerscope.engine.watching import Watcher
+from layerscope.runtime.model_files import file_sha256
+from layerscope.service.network_log import NetworkLog
 
 
-def hash_later(watcher: Watcher, recorder: NetworkRecorder) -> None:
+def hash_later(watcher: Watcher, recorder: NetworkLog) -> None:
     def add_hash() -> None:
         # The program may have removed the file once it was loaded.
         if (name := recorder.network.model_path) and (path := Path(name)).is_file():

@@ -14,8 +14,8 @@ import click
 
 from layerscope.cli import commands
 from layerscope.errors import LayerscopeError
+from layerscope.formats.wording import printable
 from layerscope.recorder import implementation
-from layerscope.records.spelling import printable
 
 BAD_INPUT, OUR_FAULT, INTERRUPTED = 2, 3, 130
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from layerscope.armnn.client.connect import Connect
+from layerscope.armnn.sockets import GATORD_SOCKET
 from layerscope.cli.options import together
-from layerscope.runtime.wire.connect import Connect
-from layerscope.runtime.wire.sockets import GATORD_SOCKET
 
 socket_options = together(
     click.option(

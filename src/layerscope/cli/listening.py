@@ -6,12 +6,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from layerscope.armnn.host.listener import Listener
+from layerscope.armnn.host.options import ListenOptions
+from layerscope.attach.command import Child, check_command, start_command
 from layerscope.cli import INTERRUPTED, tell
 from layerscope.cli.ending import try_to_report
 from layerscope.cli.live import LiveTable
-from layerscope.host.listener import Listener
-from layerscope.host.options import ListenOptions
-from layerscope.measure.command import Child, check_command, start_command
 
 _NOBODY_CAME = (
     "Warning: No program was recorded. Arm NN connects when m_EnableProfiling is set, and layerscope with "

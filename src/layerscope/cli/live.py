@@ -8,11 +8,11 @@ from time import monotonic
 import numpy as np
 from rich.console import Console
 
+from layerscope.armnn.host.program import Program
 from layerscope.cli.terminal import deliver, screen
-from layerscope.host.program import Program
+from layerscope.formats.wording import UNKNOWN, duration, percent, plural, quantity
 from layerscope.records.definitions import CounterKind
-from layerscope.records.spelling import UNKNOWN, duration, percent, plural, quantity
-from layerscope.reports.document import Block, Column, Grid, Heading, Row
+from layerscope.reports.document import Column, Element, Grid, Heading, Row
 from layerscope.reports.table import lay_out
 from layerscope.reports.view import ViewOptions
 
@@ -40,7 +40,7 @@ class LiveTable:
             self.erase()
             self._write("\n" * height + f"\x1b[{height}A{_SAVE}\x1b[1;{rows - height}r{_RESTORE}")
             self._rows = rows
-        lines = lay_out(live_blocks(programs), ViewOptions(**screen(stderr=True))).splitlines()[:height]
+        lines = lay_out(live_elements(programs), ViewOptions(**screen(stderr=True))).splitlines()[:height]
         self._write(f"{_SAVE}\x1b[{rows - height + 1};1H{_ERASE_BELOW}" + "\n".join(lines) + _RESTORE)
 
     def erase(self) -> None:
@@ -53,7 +53,7 @@ class LiveTable:
             deliver(text, stderr=True)
 
 
-def live_blocks(programs: Sequence[Program]) -> Iterator[Block]:
+def live_elements(programs: Sequence[Program]) -> Iterator[Element]:
     recorded = [program for program in programs if program.acknowledged]
     yield Heading(f"Recording {plural(len(recorded), 'program')}", "Ctrl-C stops and saves")
     networks = Grid(

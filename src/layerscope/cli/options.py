@@ -50,6 +50,13 @@ def _listed(text: str, convert: Callable[[str], Any]) -> list[str]:
     return re.split(r"(?<=\d)\s*[,;]\s*(?=[^\d\s][^=]*=)", text) if several else [text]
 
 
+def _sizes(text: str) -> list[int]:
+    # A leading zero, as in 1,024, shows that the comma groups digits. Reading two sizes would be wrong.
+    if re.search(r",\s*0\d", text):
+        raise ValueError(text)
+    return [int(size) for size in text.split(",")]
+
+
 def _shape(text: str) -> tuple[int, ...]:
     sizes = text.lower().strip("[](), ")
     return () if sizes in ("", "scalar") else tuple(map(int, re.split("[x×,]", sizes)))
@@ -86,9 +93,9 @@ input_options = together(
         "--dim",
         "dims",
         multiple=True,
-        metavar="NAME=N",
-        callback=_assignments(int, "batch=1"),
-        help="The size of a dynamic dimension.",
+        metavar="NAME=N[,N...]",
+        callback=_assignments(_sizes, "batch=1"),
+        help="The size of a dynamic dimension, or several sizes to measure in turn.",
     ),
     click.option(
         "--shape",

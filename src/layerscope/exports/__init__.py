@@ -1,7 +1,4 @@
-"""Files for other tools. Each module here defines one `FORMAT`: `armnn_json.py` is the format `armnn-json`.
-
-A module whose name starts with an underscore is no format.
-"""
+"""Files for other tools. Each module here defines one `FORMAT`: `armnn_json.py` is `armnn-json`."""
 
 import importlib
 import logging
@@ -11,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from layerscope.analysis.window import keep_inferences
+from layerscope.analysis.inference_range import keep_inferences
 from layerscope.errors import OutputError, UsageError
 from layerscope.formats.output import cannot_write, replacing
-from layerscope.records.recording import Recording
-from layerscope.records.spelling import plural, printable
+from layerscope.formats.wording import plural, printable
+from layerscope.records.capture_data import CaptureData
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +21,7 @@ log = logging.getLogger(__name__)
 class Export:
     """What a format is given to write."""
 
-    recording: Recording
+    capture: CaptureData
     """Already cut down to the inferences that were asked for."""
     name: str
     """The capture's own: its file's name, or else its first network's."""
@@ -46,11 +43,11 @@ class ExportFormat:
 
 def export_formats() -> list[str]:
     names = (module.name for module in pkgutil.iter_modules(__path__))
-    return sorted(name.replace("_", "-") for name in names if not name.startswith("_"))
+    return sorted(name.replace("_", "-") for name in names)
 
 
 def export(
-    recording: Recording,
+    capture: CaptureData,
     format: str,
     path: Path,
     *,
@@ -64,13 +61,11 @@ def export(
     chosen: ExportFormat = importlib.import_module(f"{__name__}.{format.replace('-', '_')}").FORMAT
     if details and not chosen.has_details:
         raise UsageError("Layer details are an option of the armnn-json export only. Leave it out.")
-    _check_needs(recording, format, chosen)
+    _check_needs(capture, format, chosen)
     if inferences is not None:
-        recording = keep_inferences(recording, inferences)
-        _check_needs(recording, format, chosen)
-    job = Export(
-        recording, name or next((network.name for network in recording.networks), "capture"), details
-    )
+        capture = keep_inferences(capture, inferences)
+        _check_needs(capture, format, chosen)
+    job = Export(capture, name or next((network.name for network in capture.networks), "capture"), details)
     if chosen.folder:
         _write_folder(chosen, job, path)
     else:
@@ -80,26 +75,26 @@ def export(
 
 
 def _warn_of_gaps(job: Export) -> None:
-    name, recording = printable(job.name), job.recording
-    for note in recording.notes:
+    name, capture = printable(job.name), job.capture
+    for note in capture.notes:
         if note.incomplete:
             log.warning("%s is incomplete. %s", name, printable(note.text))
-    if recording.lost_events:
-        log.warning("%s lost %s, so the export lacks them.", name, plural(recording.lost_events, "event"))
+    if capture.lost_events:
+        log.warning("%s lost %s, so the export lacks them.", name, plural(capture.lost_events, "event"))
 
 
-def _check_needs(recording: Recording, format: str, chosen: ExportFormat) -> None:
-    layer_rows = len(recording.executions) or len(recording.kernels)
-    other_rows = len(recording.inferences) or len(recording.scopes) or len(recording.samples)
-    only_averages = chosen.needs_layers and recording.averages and not layer_rows
+def _check_needs(capture: CaptureData, format: str, chosen: ExportFormat) -> None:
+    layer_rows = len(capture.executions) or len(capture.kernels)
+    other_rows = len(capture.inferences) or len(capture.scopes) or len(capture.samples)
+    only_averages = chosen.needs_layers and capture.averages and not layer_rows
     if chosen.needs_timeline and (only_averages or not (layer_rows or other_rows)):
-        if recording.averages:
+        if capture.averages:
             raise UsageError(
                 f"The {format} export is a timeline, and this source holds only averages: it does not say "
                 "when any layer ran. Use 'report', or the parquet or model-explorer export."
             )
         raise UsageError(f"The {format} export is a timeline, and this source holds no span or sample.")
-    if chosen.needs_layers and not (layer_rows or recording.averages):
+    if chosen.needs_layers and not (layer_rows or capture.averages):
         raise UsageError(
             f"The {format} export needs layer times, and there are none in what was to be exported."
         )

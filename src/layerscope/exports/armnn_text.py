@@ -3,13 +3,13 @@
 import heapq
 from pathlib import Path
 
+from layerscope.armnn.profiler_events import network_events
 from layerscope.exports import Export, ExportFormat
-from layerscope.exports._events import network_events
-from layerscope.formats.events import write_text
+from layerscope.profiler.text_output import write_text
 
 
 def write(export: Export, path: Path) -> None:
-    events = heapq.merge(*network_events(export.recording), key=lambda event: event.start_ns)
+    events = heapq.merge(*network_events(export.capture), key=lambda event: event.start_ns)
     with path.open("w", encoding="utf-8") as stream:
         write_text(events, stream)
 

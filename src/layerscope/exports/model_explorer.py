@@ -5,11 +5,11 @@ import logging
 from collections import defaultdict
 from pathlib import Path
 
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.summarise import summarise
-from layerscope.analysis.summary import NetworkSummary
 from layerscope.errors import UsageError
 from layerscope.exports import Export, ExportFormat
-from layerscope.records.spelling import printable
+from layerscope.formats.wording import printable
 
 _GRADIENT = [
     {"stop": 0, "bgColor": "#fff7ec"},
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def write(export: Export, path: Path) -> None:
-    networks = [network for network in summarise(export.recording).networks if _times_by_source(network)]
+    networks = [network for network in summarise(export.capture).networks if _times_by_source(network)]
     if not networks:
         raise UsageError(
             "The model-explorer export needs the names of the model's own nodes, and this source ties no "

@@ -12,12 +12,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.summarise import summarise
-from layerscope.analysis.summary import NetworkSummary
 from layerscope.exports import Export, ExportFormat
 from layerscope.extras import require
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Machine
-from layerscope.records.recording import Recording
 from layerscope.records.tables import SPAN_KINDS, Table
 
 _ROW_GROUP = 250_000
@@ -58,17 +58,17 @@ Columns = dict[str, Any]
 
 
 def write(export: Export, folder: Path) -> None:
-    arrow, recording = require("pyarrow", "parquet"), export.recording
-    origin = msgspec.structs.asdict(recording.machine or Machine())
-    origin |= {"capture": export.name, "capture_id": _identity(recording), "complete": recording.complete}
+    arrow, capture = require("pyarrow", "parquet"), export.capture
+    origin = msgspec.structs.asdict(capture.machine or Machine())
+    origin |= {"capture": export.name, "capture_id": _identity(capture), "complete": capture.complete}
     # Spark passes over files whose names start with a dot or an underscore.
     stem = re.sub(r"[^\w-]+", "-", Path(export.name).stem).strip("_-")[:50] or "capture"
-    networks = summarise(recording).networks
+    networks = summarise(capture).networks
     tables = {
         "networks": _by_column([_network_row(number, each) for number, each in enumerate(networks)]),
         "layers": _by_column(list(_layer_rows(networks))),
-        "spans": _spans(arrow, recording),
-        "samples": _samples(arrow, recording),
+        "spans": _spans(arrow, capture),
+        "samples": _samples(arrow, capture),
     }
     for name, chunks in tables.items():
         (folder / name).mkdir()
@@ -76,10 +76,10 @@ def write(export: Export, folder: Path) -> None:
         _write_table(arrow, path, _COLUMNS[name], origin, chunks)
 
 
-def _identity(recording: Recording) -> str:
+def _identity(capture: CaptureData) -> str:
     """From the content: a fleet's captures share names, and exporting one twice must not count it twice."""
     digest = hashlib.sha256()
-    for item in recording.items():
+    for item in capture.items():
         digest.update(item.tobytes() if isinstance(item, np.ndarray) else msgspec.msgpack.encode(item))
     return digest.hexdigest()[:16]
 
@@ -142,19 +142,19 @@ def _looked_up(arrow: Any, definitions: Sequence[Any], positions: Any, **fields:
     }
 
 
-def _spans(arrow: Any, recording: Recording) -> Iterator[Columns]:
-    layers = [layer for network in recording.networks for layer in network.layers]
-    first_layer = np.cumsum([0, *(len(network.layers) for network in recording.networks)])
+def _spans(arrow: Any, capture: CaptureData) -> Iterator[Columns]:
+    layers = [layer for network in capture.networks for layer in network.layers]
+    first_layer = np.cumsum([0, *(len(network.layers) for network in capture.networks)])
     for table, kind in SPAN_KINDS.items():
-        for rows in _groups(getattr(recording, table), "start"):
+        for rows in _groups(getattr(capture, table), "start"):
             chunk = {
                 "kind": arrow.repeat(kind, len(rows)),
                 "start_ns": rows["start"],
                 "duration_ns": rows["duration"],
             }
-            chunk |= _looked_up(arrow, recording.tracks, rows["track"], thread="name", pid="pid", tid="tid")
+            chunk |= _looked_up(arrow, capture.tracks, rows["track"], thread="name", pid="pid", tid="tid")
             if kind != "scope":
-                chunk |= _looked_up(arrow, recording.networks, rows["network"], network="name", name="name")
+                chunk |= _looked_up(arrow, capture.networks, rows["network"], network="name", name="name")
                 chunk["network_id"] = rows["network"].astype(np.int64)
             if kind == "inference":
                 chunk |= {"inference": rows["number"], "profiled": rows["profiled"]}
@@ -162,24 +162,24 @@ def _spans(arrow: Any, recording: Recording) -> Iterator[Columns]:
                 chunk |= _looked_up(
                     arrow, layers, first_layer[rows["network"]] + rows["layer"], name="name", op="op"
                 )
-                chunk |= _looked_up(arrow, recording.networks, rows["network"], laid_out="laid_out")
+                chunk |= _looked_up(arrow, capture.networks, rows["network"], laid_out="laid_out")
                 chunk["layer"] = rows["layer"].astype(np.int64)
                 chunk["inference"] = arrow.array(rows["inference"], mask=rows["inference"] < 0)
             if kind == "layer":
                 chunk["self_ns"] = rows["self_time"]
                 chunk |= {name: arrow.array(rows[name], from_pandas=True) for name in ("macs", "bytes")}
             if kind in ("scope", "kernel"):
-                chunk |= _looked_up(arrow, recording.labels, rows["label"], name="text")
+                chunk |= _looked_up(arrow, capture.labels, rows["label"], name="text")
             yield chunk
 
 
-def _samples(arrow: Any, recording: Recording) -> Iterator[Columns]:
-    multipliers = np.array([series.multiplier for series in recording.series])
+def _samples(arrow: Any, capture: CaptureData) -> Iterator[Columns]:
+    multipliers = np.array([series.multiplier for series in capture.series])
     fields = {name: name for name in ("category", "name", "units", "kind", "device", "core", "pid")}
-    for rows in _groups(recording.samples, "time"):
+    for rows in _groups(capture.samples, "time"):
         values = arrow.array(rows["value"] * multipliers[rows["series"]], from_pandas=True)
         yield {"time_ns": rows["time"], "value": values} | _looked_up(
-            arrow, recording.series, rows["series"], **fields
+            arrow, capture.series, rows["series"], **fields
         )
 
 

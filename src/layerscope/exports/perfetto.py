@@ -11,8 +11,8 @@ import numpy as np
 
 from layerscope.exports import Export, ExportFormat
 from layerscope.extras import require
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import CounterKind, Track
-from layerscope.records.recording import Recording
 from layerscope.records.tables import SPAN_KINDS, Table
 
 _FIGURES = {
@@ -33,13 +33,13 @@ _Slice = tuple[int, int, int, tuple[Any, ...], tuple[int, ...]]
 
 def write(export: Export, path: Path) -> None:
     protos = require("perfetto.protos.perfetto.trace.perfetto_trace_pb2", "perfetto")
-    recording = export.recording
-    earliest = [getattr(recording, kind)["start"].min(initial=0) for kind in SPAN_KINDS]
+    capture = export.capture
+    earliest = [getattr(capture, kind)["start"].min(initial=0) for kind in SPAN_KINDS]
     with path.open("wb") as stream:
         # A timestamp cannot be negative.
-        trace = _Trace(protos, stream, origin=int(min(*earliest, recording.samples["time"].min(initial=0))))
-        _write_spans(trace, recording)
-        _write_counters(trace, recording)
+        trace = _Trace(protos, stream, origin=int(min(*earliest, capture.samples["time"].min(initial=0))))
+        _write_spans(trace, capture)
+        _write_counters(trace, capture)
 
 
 class _Event:
@@ -152,8 +152,8 @@ class _Subject(NamedTuple):
 class _Beginnings:
     """The packets that begin slices: one for each subject, in which only the figures change."""
 
-    def __init__(self, trace: _Trace, recording: Recording) -> None:
-        self._trace, self._recording = trace, recording
+    def __init__(self, trace: _Trace, capture: CaptureData) -> None:
+        self._trace, self._capture = trace, capture
         self._made: dict[tuple[Any, ...], tuple[_Event, list[tuple[int, Any]]]] = {}
 
     def of(self, subject: tuple[Any, ...], figures: tuple[int, ...]) -> _Event:
@@ -179,8 +179,8 @@ class _Beginnings:
 
     def _describe(self, subject: _Subject) -> tuple[str, Details]:
         if subject.kind == "scopes":
-            return self._recording.labels[subject.label].text, {}
-        network = self._recording.networks[subject.network]
+            return self._capture.labels[subject.label].text, {}
+        network = self._capture.networks[subject.network]
         if subject.kind == "inferences":
             return network.name, {"engine": network.engine, "profiled": bool(subject.profiled)}
         layer = network.layers[subject.layer]
@@ -194,7 +194,7 @@ class _Beginnings:
             "laid_out": network.laid_out or None,
         }
         if subject.kind == "kernels":
-            return self._recording.labels[subject.label].text, {"layer": layer.name} | details
+            return self._capture.labels[subject.label].text, {"layer": layer.name} | details
         tensors = {"inputs": layer.inputs, "outputs": layer.outputs}
         details |= {name: ", ".join(map(str, each)) or None for name, each in tensors.items()}
         return layer.name, details | {f"parameter {key}": value for key, value in layer.parameters.items()}
@@ -212,14 +212,14 @@ class _Beginnings:
         return note
 
 
-def _write_spans(trace: _Trace, recording: Recording) -> None:
-    tables = {kind: getattr(recording, kind) for kind in SPAN_KINDS}
+def _write_spans(trace: _Trace, capture: CaptureData) -> None:
+    tables = {kind: getattr(capture, kind) for kind in SPAN_KINDS}
     on_host = {n for kind in tables if kind != "kernels" for n in np.unique(tables[kind]["track"]).tolist()}
-    beginnings, lanes = _Beginnings(trace, recording), dict[tuple[int, bool], _Lanes]()
+    beginnings, lanes = _Beginnings(trace, capture), dict[tuple[int, bool], _Lanes]()
     for start, end, number, subject, figures in _in_start_order(tables):
         key = (number, subject[0] == "kernels" and number in on_host)
         if key not in lanes:
-            track = recording.tracks[number]
+            track = capture.tracks[number]
             lanes[key] = _Lanes(
                 trace, track, trace.add_beside(track, "device") if key[1] else trace.add_thread(track)
             )
@@ -263,12 +263,12 @@ def _slices(kind: str, rows: Table) -> Iterator[_Slice]:
     )
 
 
-def _write_counters(trace: _Trace, recording: Recording) -> None:
-    samples = recording.samples[np.isfinite(recording.samples["value"])]
+def _write_counters(trace: _Trace, capture: CaptureData) -> None:
+    samples = capture.samples[np.isfinite(capture.samples["value"])]
     samples = samples[np.argsort(samples["time"], kind="stable")]
     tracks = {}
     for number in np.unique(samples["series"]).tolist():
-        series = recording.series[number]
+        series = capture.series[number]
         name = f"{series.category}: {series.name}" + ("" if series.core is None else f" [{series.core}]")
         name += " (per sample)" if series.kind is CounterKind.DELTA else ""
         counter = {"unit_name": series.units or None}
@@ -276,7 +276,7 @@ def _write_counters(trace: _Trace, recording: Recording) -> None:
     event = _Event(trace, type="TYPE_COUNTER")
     for at in range(0, len(samples), _CHUNK):
         for time, number, value in samples[at : at + _CHUNK].tolist():
-            event.content.double_counter_value = value * recording.series[number].multiplier
+            event.content.double_counter_value = value * capture.series[number].multiplier
             event.write(tracks[number], time)
 
 

@@ -13,14 +13,14 @@ from layerscope.analysis.diff.evidence import Evidence
 from layerscope.analysis.diff.rounds import Round, evidence_of_rounds, is_settled
 from layerscope.analysis.runs import Warmup
 from layerscope.analysis.statistics import FEWEST_ROUNDS
-from layerscope.measure.nursery import Nursery
+from layerscope.measure.fork_server import ForkServer
 from layerscope.measure.run import ModelSetup, Progress, RunPlan
 from layerscope.measure.workers import LocalWorker, NotPortableError, ProcessWorker, Worker
 from layerscope.records.network import ProfilerCost
 
 DEFAULT_SECONDS = 20.0
 
-_BLOCK_SECONDS = 0.01
+_BURST_SECONDS = 0.01
 _ROUND_SECONDS = 0.3
 _ROUNDS_IN_A_LONG_LIMIT = 60
 _FEWEST_CYCLES = 3
@@ -47,8 +47,10 @@ class Contest:
 
 def measure_in_turn(contest: Contest, progress: Progress) -> Evidence:
     try:
-        with closing(Nursery(_slow_imports(contest.setups))) as nursery:
-            rounds = _rounds(contest, lambda label: ProcessWorker(nursery, label, contest.warned), progress)
+        with closing(ForkServer(_slow_imports(contest.setups))) as fork_server:
+            rounds = _rounds(
+                contest, lambda label: ProcessWorker(fork_server, label, contest.warned), progress
+            )
         return _evidence(rounds, contest)
     except NotPortableError as error:
         log.debug("A model cannot be passed on: %s", error)
@@ -126,15 +128,15 @@ def _round(
             contest.costs[configuration] = _call(worker, "calibrate")
         latencies.append(_call(worker, "warm_up", warmup, contest.costs[configuration]))
     # Blocks of equal length meet equal disturbance, and a round that was dear to start is worth more runs.
-    block = max(_BLOCK_SECONDS, min(max(latencies), 4 * min(latencies)) * 0.9)
+    burst = max(_BURST_SECONDS, min(max(latencies), 4 * min(latencies)) * 0.9)
     wanted = max(_ROUND_SECONDS, contest.seconds / _ROUNDS_IN_A_LONG_LIMIT, loading / 2)
     until, cycles = monotonic() + min(wanted, contest.seconds / FEWEST_ROUNDS), 0
     while cycles < (1 if max(latencies) > _SLOW_SECONDS else _FEWEST_CYCLES) or monotonic() < until:
         first, second = workers[:: -1 if cycles % 2 else 1]
         for worker in (first, second, second, first):
-            _call(worker, "run_plain", block)
+            _call(worker, "run_plain", burst)
         for worker in (second, first):
-            _call(worker, "run_profiled", block)
+            _call(worker, "run_profiled", burst)
         cycles += 1
     for worker in workers:
         worker.ask("finish")

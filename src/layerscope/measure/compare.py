@@ -7,13 +7,13 @@ from layerscope.analysis.diff.saved import SavedSide, choose_networks, evidence_
 from layerscope.errors import UsageError
 from layerscope.measure.alternate import Contest, measure_in_turn
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model
-from layerscope.records.recording import Recording
+from layerscope.records.capture_data import CaptureData
 
 
 @dataclass(frozen=True)
 class Subject:
     label: str
-    source: ModelSetup | Recording
+    source: ModelSetup | CaptureData
 
 
 def gather_evidence(
@@ -35,11 +35,11 @@ def _saved_sides(
     subjects: list[Subject], plan: RunPlan, name: str | None, progress: Progress
 ) -> list[SavedSide]:
     """The saved sides are checked before any time is spent on a model."""
-    saved = [(each.label, each.source) for each in subjects if isinstance(each.source, Recording)]
+    saved = [(each.label, each.source) for each in subjects if isinstance(each.source, CaptureData)]
     networks = choose_networks(saved, name)
     sides = [SavedSide(*each, network, plan.warmup) for each, network in zip(saved, networks, strict=True)]
     for position, subject in enumerate(subjects):
         if isinstance(setup := subject.source, ModelSetup):
-            recording = measure_model(setup, plan, progress=progress)
-            sides.insert(position, SavedSide(subject.label, recording, recording.networks[0], "auto"))
+            capture = measure_model(setup, plan, progress=progress)
+            sides.insert(position, SavedSide(subject.label, capture, capture.networks[0], "auto"))
     return sides

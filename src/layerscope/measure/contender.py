@@ -1,6 +1,7 @@
 """One side of a comparison for one round: a freshly loaded model that runs when it is told to."""
 
 import math
+from contextlib import ExitStack
 from functools import partial
 from time import monotonic
 
@@ -10,14 +11,19 @@ from layerscope.analysis.diff.rounds import Turn
 from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.networks import summarise_network
 from layerscope.analysis.runs import Warmup, select_runs
+from layerscope.engine.calibration import calibrate
 from layerscope.formats.capture import FORMAT_NAME
 from layerscope.measure.core_waits import CoreWaits
-from layerscope.measure.run import MemorySink, ModelSetup
+from layerscope.measure.run import ModelSetup
 from layerscope.measure.warming import NEVER_COLD_SECONDS, settle, warm_up
+from layerscope.records.capture_data import CaptureBuilder
 from layerscope.records.network import ProfilerCost
 from layerscope.records.steadiness import count_warmup
-from layerscope.runtime.engine.calibration import calibrate
-from layerscope.runtime.runtime import Runtime
+from layerscope.runtime.loaded_network import LoadedNetwork
+from layerscope.runtime.loading import load_executable
+from layerscope.runtime.machine import describe_machine
+from layerscope.runtime.registry import BackendRegistry
+from layerscope.service.network_log import NetworkLog
 
 _SETTLE_SECONDS = 0.002
 """After the other side has had the caches. Any longer, and drift would get between the two."""
@@ -27,16 +33,18 @@ _FEWEST_WARMUP_RUNS = 8
 
 class Contender:
     def __init__(self) -> None:
-        self._memory = MemorySink()
-        self._runtime = Runtime(sinks=[self._memory], counters=False)
-        self._blocks: list[Floats] = []
+        self._builder = CaptureBuilder()
+        self._loaded = ExitStack()
+        self._bursts: list[Floats] = []
         self._waits = CoreWaits()
 
     def load(self, setup: ModelSetup) -> str:
         """Return what the profiler's cost depends on."""
-        self._network = setup.load(self._runtime)
-        self._bound = self._network.run_first(setup.inputs)
-        network = self._network.recorder.network
+        executable = load_executable(BackendRegistry.installed(), **setup.load_arguments)
+        self._network = LoadedNetwork(executable, NetworkLog(executable.network, self._builder.add))
+        self._loaded.callback(self._network.unload)
+        self._bound = self._network.run_first(setup.inputs[0])
+        network = self._network.log.network
         return repr((network.engine, network.threads, network.settings))
 
     def calibrate(self) -> ProfilerCost | None:
@@ -45,7 +53,7 @@ class Contender:
     def warm_up(self, warmup: Warmup, cost: ProfilerCost | None) -> float:
         """Return the latency in seconds."""
         network = self._network
-        network.recorder.describe(profiler_cost=cost, interleaved=True)
+        network.log.describe(profiler_cost=cost, interleaved=True)
         network.executable.rehearse_profiled(self._bound)
         network.executable.pause_profiler()
         self._latency = warm_up(network, self._bound, warmup)
@@ -56,7 +64,8 @@ class Contender:
         with self._waits.watching():
             settle(partial(self._network.executable.run, self._bound), self._latency, _SETTLE_SECONDS)
             times = [self._network.run_plain(self._bound)[1] for _ in range(count)]
-        self._blocks.append(np.maximum(times, 1) / 1000)
+        self._bursts.append(np.maximum(times, 1) / 1000)
+        self._store_rows()
 
     def run_profiled(self, seconds: float) -> None:
         if self._latency < NEVER_COLD_SECONDS:
@@ -70,11 +79,16 @@ class Contender:
 
     def finish(self) -> Turn:
         self.close()
-        recording = self._memory.builder.build(FORMAT_NAME)
-        summary = summarise_network(recording, recording.networks[0], "auto")
-        opening = select_runs(recording, recording.networks[0]).every["duration"][: summary.warmup]
+        self._store_rows()
+        capture = self._builder.build(FORMAT_NAME)
+        summary = summarise_network(capture, capture.networks[0], "auto")
+        opening = select_runs(capture, capture.networks[0]).every["duration"][: summary.warmup]
         enough = min(2 * count_warmup(opening) + _FEWEST_WARMUP_RUNS, summary.warmup)
-        return Turn(summary, recording.machine, self._blocks, enough, self._waits.share)
+        return Turn(summary, describe_machine(), self._bursts, enough, self._waits.share)
 
     def close(self) -> None:
-        self._runtime.close()
+        self._loaded.close()
+
+    def _store_rows(self) -> None:
+        for item in self._network.log.poll():
+            self._builder.add(item)

@@ -1,31 +1,32 @@
 """Measures a model: plain and profiled runs in alternating blocks, so that drift hits both alike."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from layerscope.analysis.runs import Warmup, check_warmup
+from layerscope.armnn.client.connect import Connect, connector_for
+from layerscope.engine.calibration import Calibration
 from layerscope.errors import UsageError
 from layerscope.formats.capture import FORMAT_NAME
 from layerscope.formats.output import replacing
-from layerscope.measure.blocks import Blocks
+from layerscope.measure.bursts import Bursts
 from layerscope.measure.warming import warm_up
+from layerscope.records.capture_data import CaptureBuilder, CaptureData, Item
 from layerscope.records.definitions import Note
-from layerscope.records.recording import Item, Recording, RecordingBuilder
-from layerscope.runtime.engine.calibration import Calibration
-from layerscope.runtime.engine.inputs import InputRequest
-from layerscope.runtime.engine.watching import unwatched
+from layerscope.runtime.inputs import InputRequest
 from layerscope.runtime.loaded_network import LoadedNetwork
 from layerscope.runtime.runtime import Runtime
+from layerscope.runtime.unwatched import unwatched
 
 DEFAULT_SECONDS = 3.0
 SAVING = "Saving"
 """The last stage that `Progress` is told of."""
 
-_FEWEST_BLOCKS = 4
+_FEWEST_BURSTS = 4
 _FEWEST_RUNS = 5
 _MOST_EXECUTIONS = 2_000_000
 _INTERRUPTED = "Interrupted: these are the runs that were measured until then."
@@ -46,10 +47,12 @@ class ModelSetup:
     engine: str | None = None
     threads: int | None = None
     options: Mapping[str, str] = field(default_factory=dict)
-    inputs: InputRequest = field(default_factory=InputRequest)
+    inputs: Sequence[InputRequest] = (InputRequest(),)
+    """One for each input shape to measure."""
 
-    def load(self, runtime: Runtime) -> LoadedNetwork:
-        return runtime.load(self.model, engine=self.engine, threads=self.threads, options=self.options)
+    @property
+    def load_arguments(self) -> dict[str, Any]:
+        return {"model": self.model, "engine": self.engine, "threads": self.threads, "options": self.options}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,10 +70,14 @@ class RunPlan:
         if self.seconds is not None and not 0 < self.seconds < math.inf:
             raise UsageError(f"Cannot measure for {self.seconds} seconds. Give a time above 0.")
 
+    def shared_by(self, shapes: int) -> "RunPlan":
+        """The plan for each of several input shapes. A time limit covers them all."""
+        return replace(self, seconds=self.seconds / shapes) if self.seconds else self
+
 
 class MemorySink:
     def __init__(self) -> None:
-        self.builder = RecordingBuilder()
+        self.builder = CaptureBuilder()
 
     def write(self, items: Iterable[Item]) -> None:
         for item in items:
@@ -85,17 +92,20 @@ def measure_model(
     plan: RunPlan,
     output: Path | None = None,
     progress: Progress = no_progress,
-    **runtime_options: Any,
-) -> Recording:
+    connect: Connect | None = None,
+) -> CaptureData:
     """Ctrl-C after the first run ends the measurement early, and keeps it."""
     memory = MemorySink()
     with replacing(output) if output else nullcontext() as draft:
-        with unwatched, Runtime(draft, sinks=[memory], **runtime_options) as runtime:
+        with unwatched, Runtime(draft, sinks=[memory], connector=connector_for(connect)) as runtime:
             progress("Loading", None)
-            network = setup.load(runtime)
-            bound = network.run_first(setup.inputs)
+            network = runtime.load(**setup.load_arguments)
+            bound = network.run_first(setup.inputs[0])
             try:
+                plan = plan.shared_by(len(setup.inputs))
                 measure_network(network, bound, plan, progress)
+                for request in setup.inputs[1:]:
+                    measure_network(network, network.run_first(request), plan, progress)
                 progress(SAVING, None)
             except KeyboardInterrupt:
                 progress(SAVING, None)
@@ -109,10 +119,10 @@ def measure_network(network: LoadedNetwork, bound: Any, plan: RunPlan, progress:
     """Measure a network that has had its first run."""
     progress("Calibrating", None)
     with closing(Calibration(network.executable.calibration_chain)) as calibration:
-        network.recorder.describe(profiler_cost=calibration.cost(), interleaved=True)
+        network.log.describe(profiler_cost=calibration.cost(), interleaved=True)
         progress("Warming up", None)
-        blocks = Blocks(network, bound, warm_up(network, bound, plan.warmup))
-        rounds = _counted(blocks, plan.runs, plan.seconds) if plan.runs else _timed(blocks, plan.seconds)
+        bursts = Bursts(network, bound, warm_up(network, bound, plan.warmup))
+        rounds = _counted(bursts, plan.runs, plan.seconds) if plan.runs else _timed(bursts, plan.seconds)
         try:
             for done in rounds:
                 calibration.keep_pace()
@@ -120,24 +130,24 @@ def measure_network(network: LoadedNetwork, bound: Any, plan: RunPlan, progress:
                 if done >= 1:
                     break
         finally:
-            network.recorder.describe(profiler_cost=calibration.cost())
+            network.log.describe(profiler_cost=calibration.cost())
 
 
-def _counted(blocks: Blocks, runs: int, seconds: float | None) -> Iterator[float]:
+def _counted(bursts: Bursts, runs: int, seconds: float | None) -> Iterator[float]:
     """As many plain runs as profiled ones. Yields the fraction done after each round."""
     while True:
-        count = blocks.run_profiled(most=min(runs - blocks.plain_runs, math.ceil(runs / _FEWEST_BLOCKS)))
-        blocks.run_plain(exactly=count)
-        yield max(blocks.plain_runs / runs, blocks.elapsed / (seconds or math.inf))
+        count = bursts.run_profiled(most=min(runs - bursts.plain_runs, math.ceil(runs / _FEWEST_BURSTS)))
+        bursts.run_plain(exactly=count)
+        yield max(bursts.plain_runs / runs, bursts.elapsed / (seconds or math.inf))
 
 
-def _timed(blocks: Blocks, seconds: float | None) -> Iterator[float]:
+def _timed(bursts: Bursts, seconds: float | None) -> Iterator[float]:
     """As much time for plain runs as for profiled ones. Yields the fraction done after each round."""
     seconds, fewest_runs = (seconds, 1) if seconds else (DEFAULT_SECONDS, _FEWEST_RUNS)
     while True:
         # Layer detail is rationed over a long measurement, to bound its memory.
-        ration = _MOST_EXECUTIONS * (blocks.elapsed + DEFAULT_SECONDS) / (seconds + DEFAULT_SECONDS)
-        if blocks.executions <= ration:
-            blocks.run_profiled()
-        blocks.run_plain()
-        yield min(blocks.elapsed / seconds, blocks.plain_runs / fewest_runs)
+        ration = _MOST_EXECUTIONS * (bursts.elapsed + DEFAULT_SECONDS) / (seconds + DEFAULT_SECONDS)
+        if bursts.executions <= ration:
+            bursts.run_profiled()
+        bursts.run_plain()
+        yield min(bursts.elapsed / seconds, bursts.plain_runs / fewest_runs)

@@ -27,7 +27,7 @@ def warm_up(network: LoadedNetwork, bound: Any, warmup: Warmup) -> float:
             times.append(network.run_plain(bound)[1])
     finally:
         # The first run is reported apart, so it is always left out.
-        network.recorder.describe(warmup=1 + len(times))
+        network.set_warmup(1 + len(times))
     if times:
         return max(statistics.median(times[len(times) // 2 :]), 1) / 1e9
     began = monotonic()

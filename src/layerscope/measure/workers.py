@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from layerscope.errors import LayerscopeError, ModelError
 from layerscope.measure.contender import Contender
-from layerscope.measure.nursery import Nursery
+from layerscope.measure.fork_server import ForkServer
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +47,9 @@ class LocalWorker:
 class ProcessWorker:
     """Stopped between requests, since engines' idle threads spin and would slow the other side."""
 
-    def __init__(self, nursery: Nursery, label: str, warned: set[str]) -> None:
-        self._nursery, self._label, self._warned = nursery, label, warned
-        self._pid, self._connection = nursery.fork(serve)
+    def __init__(self, fork_server: ForkServer, label: str, warned: set[str]) -> None:
+        self._nursery, self._label, self._warned = fork_server, label, warned
+        self._pid, self._connection = fork_server.fork(serve)
 
     def ask(self, method: str, *arguments: Any) -> None:
         try:

@@ -246,6 +246,8 @@ typedef struct __attribute__((packed)) {
     uint32_t track, network;
     int64_t number;
     uint8_t profiled;
+    uint32_t shape;
+    int64_t size;
 } Run; /* records.tables.INFERENCES */
 
 typedef struct {
@@ -258,27 +260,32 @@ typedef struct {
 
 enum { NO_INFERENCE = -1 };
 
-static long long keep_run(RunLog *self, int64_t start, int64_t end, uint32_t track, int profiled) {
+static long long keep_run(RunLog *self, int64_t start, int64_t end, uint32_t track, int profiled,
+                          uint32_t shape, int64_t size) {
     self->count++;
     if (self->waiting == self->room && self->room < self->most) {
         Run *runs = realloc(self->runs, (2 * self->room + 1) * sizeof(Run));
         if (runs) self->runs = runs, self->room = 2 * self->room + 1;
     }
     if (self->waiting == self->room || self->waiting >= self->most) return self->lost++, NO_INFERENCE;
-    self->runs[self->waiting++] = (Run){start, end - start, track, self->network, self->next_number, profiled};
+    self->runs[self->waiting++] =
+        (Run){start, end - start, track, self->network, self->next_number, profiled, shape, size};
     return self->next_number++;
 }
 
 static PyObject *log_time_run(PyObject *self, PyObject *const *given, Py_ssize_t count) {
-    if (count != 3 || !PyTuple_CheckExact(given[1]) || !PyDict_CheckExact(given[2]))
-        return PyErr_Format(PyExc_TypeError, "time_run() takes a function, a tuple and a dict");
+    if (count != 5 || !PyTuple_CheckExact(given[1]) || !PyDict_CheckExact(given[2]))
+        return PyErr_Format(PyExc_TypeError, "time_run() takes a function, a tuple, a dict, a shape id and a size");
+    long long shape = PyLong_AsLongLong(given[3]), size = PyLong_AsLongLong(given[4]);
+    if ((shape < 0 || size < 0) && PyErr_Occurred()) return NULL;
     uint32_t track;
     long long start = now();
     PyObject *outputs = PyObject_Call(given[0], given[1], given[2]), *recorded = NULL;
     long long end = now();
     if (outputs && current_track(&track) == 0) {
-        if (track == ((RunLog *)self)->plain_track) return keep_run((RunLog *)self, start, end, track, 0), outputs;
-        recorded = PyObject_CallMethod(self, "_record_timed", "LL", start, end);
+        if (track == ((RunLog *)self)->plain_track)
+            return keep_run((RunLog *)self, start, end, track, 0, shape, size), outputs;
+        recorded = PyObject_CallMethod(self, "_record_timed", "LLLL", start, end, shape, size);
     }
     if (!recorded) Py_CLEAR(outputs);
     Py_XDECREF(recorded);
@@ -286,11 +293,11 @@ static PyObject *log_time_run(PyObject *self, PyObject *const *given, Py_ssize_t
 }
 
 static PyObject *log_keep(PyObject *self, PyObject *arguments) {
-    long long start, end;
-    unsigned int track;
+    long long start, end, size;
+    unsigned int track, shape;
     int profiled;
-    if (!PyArg_ParseTuple(arguments, "LLIp", &start, &end, &track, &profiled)) return NULL;
-    return PyLong_FromLongLong(keep_run((RunLog *)self, start, end, track, profiled));
+    if (!PyArg_ParseTuple(arguments, "LLIpIL", &start, &end, &track, &profiled, &shape, &size)) return NULL;
+    return PyLong_FromLongLong(keep_run((RunLog *)self, start, end, track, profiled, shape, size));
 }
 
 static PyObject *log_take(PyObject *object, PyObject *unused) {

@@ -16,7 +16,7 @@ OFF, ON, ASLEEP = range(3)
 _NO_EPOCH = _NO_TRACK = 0
 _NO_INFERENCE = -1
 _ROW = struct.Struct("=qqII")  # records.tables.SCOPES
-_RUN = struct.Struct("=qqIIq?")  # records.tables.INFERENCES
+_RUN = struct.Struct("=qqIIq?Iq")  # records.tables.INFERENCES
 
 
 class _State:
@@ -167,14 +167,16 @@ class RunLog:
         """The runs so far, lost ones too."""
         return int(self._counted.total())
 
-    def time_run(self, function: Callable[..., Any], arguments: tuple[Any, ...], named: Any, /) -> Any:
+    def time_run(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], named: Any, shape: int, size: int, /
+    ) -> Any:
         """Call `function` and, if it returns, record that as an inference with no profiler."""
         start = monotonic_ns()
         outputs = function(*arguments, **named)
-        self._record_timed(start, monotonic_ns())
+        self._record_timed(start, monotonic_ns(), shape, size)
         return outputs
 
-    def _record_timed(self, start_ns: int, end_ns: int) -> None:
+    def _record_timed(self, start_ns: int, end_ns: int, shape: int, size: int) -> None:
         raise NotImplementedError
 
     def _restart(self, network: int, most: int, /) -> None:
@@ -182,13 +184,14 @@ class RunLog:
         self._network_id, self._numbers = network, itertools.count()
         self._counted, self._rows = _Sum(), _Rows(most * _RUN.size)
 
-    def _keep(self, start_ns: int, end_ns: int, track: int, profiled: bool, /) -> int:
+    def _keep(self, start_ns: int, end_ns: int, track: int, profiled: bool, shape: int, size: int, /) -> int:
         """Return the run's number, or -1 if there is no room for it."""
         self._counted.add(1)
         if not self._rows.admit():
             return _NO_INFERENCE
         number = next(self._numbers)
-        self._rows.extend(_RUN.pack(start_ns, end_ns - start_ns, track, self._network_id, number, profiled))
+        row = start_ns, end_ns - start_ns, track, self._network_id, number, profiled, shape, size
+        self._rows.extend(_RUN.pack(*row))
         return number
 
     def _take(self) -> tuple[bytes, int]:

@@ -2,10 +2,10 @@
 
 from enum import StrEnum
 
-from layerscope.records.network import Averages, Network, Record
+from layerscope.records.network import Averages, InputShape, Network, Stored
 
 
-class Machine(Record, frozen=True, kw_only=True, tag="machine"):
+class Machine(Stored, frozen=True, kw_only=True, tag="machine"):
     host: str | None = None
     cpu: str | None = None
     architecture: str | None = None
@@ -18,7 +18,7 @@ class Machine(Record, frozen=True, kw_only=True, tag="machine"):
     versions: dict[str, str] = {}
 
 
-class Track(Record, frozen=True, kw_only=True, tag="track"):
+class Track(Stored, frozen=True, kw_only=True, tag="track"):
     """A line of the timeline on which spans nest: a thread, an asyncio task or a device's queue."""
 
     id: int
@@ -32,7 +32,7 @@ class Track(Record, frozen=True, kw_only=True, tag="track"):
         return self.name or (f"thread {self.tid}" if self.tid else f"track {self.id}")
 
 
-class Label(Record, frozen=True, kw_only=True, tag="label"):
+class Label(Stored, frozen=True, kw_only=True, tag="label"):
     """The name of a scope or of a device kernel."""
 
     id: int
@@ -44,7 +44,7 @@ class CounterKind(StrEnum):
     ABSOLUTE = "absolute"
 
 
-class Series(Record, frozen=True, kw_only=True, tag="series"):
+class Series(Stored, frozen=True, kw_only=True, tag="series"):
     """What the samples with one id measure: a counter, or one core of it."""
 
     id: int
@@ -62,14 +62,14 @@ class Series(Record, frozen=True, kw_only=True, tag="series"):
     pid: int | None = None
 
 
-class Loss(Record, frozen=True, kw_only=True, tag="loss"):
+class Loss(Stored, frozen=True, kw_only=True, tag="loss"):
     """Events that were emitted and not stored. Losses add up."""
 
     events: int
     reason: str
 
 
-class Note(Record, frozen=True, kw_only=True, tag="note"):
+class Note(Stored, frozen=True, kw_only=True, tag="note"):
     """A sentence that a reader of the whole capture should see."""
 
     text: str
@@ -77,4 +77,4 @@ class Note(Record, frozen=True, kw_only=True, tag="note"):
     """It tells why the capture is cut short or damaged."""
 
 
-Definition = Machine | Track | Label | Series | Network | Averages | Loss | Note
+Definition = Machine | Track | Label | Series | Network | InputShape | Averages | Loss | Note

@@ -4,16 +4,21 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+UNKNOWN_SHAPE = 0
+"""The shape id of a run whose source does not record input shapes."""
+UNLISTED_SHAPE = 0xFFFFFFFF
+"""The shape id of a run whose network has too many shapes to list. Only its size is known."""
+
 
 def spell_shape(shape: Sequence[int | str | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class Stored(Struct, frozen=True, kw_only=True):
     """The base of everything that is stored by field name."""
 
 
-class Tensor(Record, frozen=True, kw_only=True):
+class Tensor(Stored, frozen=True, kw_only=True):
     name: str = ""
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
@@ -23,7 +28,7 @@ class Tensor(Record, frozen=True, kw_only=True):
         return " ".join(filter(None, (self.name, shape, self.dtype)))
 
 
-class Layer(Record, frozen=True, kw_only=True):
+class Layer(Stored, frozen=True, kw_only=True):
     """A node that the engine runs. It is identified by its position: names repeat and can be empty."""
 
     name: str
@@ -44,7 +49,7 @@ class Layer(Record, frozen=True, kw_only=True):
     parameters: dict[str, str] = {}
 
 
-class ProfilerCost(Record, frozen=True, kw_only=True):
+class ProfilerCost(Stored, frozen=True, kw_only=True):
     """What an engine's profiler does to its own figures, calibrated on a chain of tiny operators."""
 
     event_ns: float
@@ -55,7 +60,7 @@ class ProfilerCost(Record, frozen=True, kw_only=True):
     """The true cost of an inference outside its layers."""
 
 
-class Network(Record, frozen=True, kw_only=True, tag="network"):
+class Network(Stored, frozen=True, kw_only=True, tag="network"):
     """A loaded model. A later definition with the same id replaces it, and may only append layers."""
 
     id: int = 0
@@ -89,7 +94,18 @@ class Network(Record, frozen=True, kw_only=True, tag="network"):
     """Sentences that a reader of this network's figures should see."""
 
 
-class LayerAverage(Record, frozen=True, kw_only=True):
+class InputShape(Stored, frozen=True, kw_only=True, tag="shape"):
+    """One combination of input shapes that a network ran on. A later one with the same id replaces it."""
+
+    network: int = 0
+    id: int
+    """Counted from 1 in each network."""
+    inputs: tuple[Tensor, ...]
+    warmup: int | None = None
+    """How many leading inferences of this shape were run as warm-up. None leaves it to be detected."""
+
+
+class LayerAverage(Stored, frozen=True, kw_only=True):
     """One layer's figures per inference."""
 
     mean_ns: float | None
@@ -99,13 +115,17 @@ class LayerAverage(Record, frozen=True, kw_only=True):
     bytes: float | None = None
 
 
-class Averages(Record, frozen=True, kw_only=True, tag="averages"):
-    """Layer times from a source that keeps no single runs. A later one replaces an earlier one."""
+class Averages(Stored, frozen=True, kw_only=True, tag="averages"):
+    """Layer times from a source that keeps no single runs. A later one for the same shape replaces it."""
 
     network: int = 0
+    shape: int = UNKNOWN_SHAPE
+    """The id of the InputShape that the runs had. With UNKNOWN_SHAPE, they may have had any."""
     layers: tuple[LayerAverage, ...]
     """One for each of the network's layers."""
     inferences: int | None = None
     """How many runs are behind the averages."""
     inference_ns: float | None = None
     """The mean duration of those runs."""
+    replayed: bool = False
+    """The runs were layerscope's own, on a copy of the program's inputs. They are not in the capture."""

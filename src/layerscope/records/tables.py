@@ -19,8 +19,14 @@ _OF_A_LAYER = [("network", "<u4"), ("layer", "<u4"), ("inference", "<i8")]
 SCOPES = np.dtype([*_SPAN, ("label", "<u4")])
 """Named stretches of the application."""
 
-INFERENCES = np.dtype([*_SPAN, ("network", "<u4"), ("number", "<i8"), ("profiled", "?")])
-"""Whole runs. `number` is unique in its network; `profiled` says that a layer profiler was on."""
+INFERENCES = np.dtype(
+    [*_SPAN, ("network", "<u4"), ("number", "<i8"), ("profiled", "?"), ("shape", "<u4"), ("size", "<i8")]
+)
+"""Whole runs. `number` is unique in its network, and `profiled` marks a run that profiling slowed down.
+
+`shape` is the id of one of the network's InputShape definitions, UNKNOWN_SHAPE or UNLISTED_SHAPE.
+`size` is the number of elements in all of the run's inputs, or 0 with UNKNOWN_SHAPE.
+"""
 
 EXECUTIONS = np.dtype([*_SPAN, *_OF_A_LAYER, ("self_time", "<i8"), ("macs", "<f8"), ("bytes", "<f8")])
 """Layer calls. `inference` is an inference's `number`; `macs` and `bytes` are NaN when unknown."""

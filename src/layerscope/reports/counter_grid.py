@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from layerscope.analysis.summary import CounterSummary
+from layerscope.formats.wording import quantity
 from layerscope.records import system_counters as system
 from layerscope.records.directory import RUNTIME_CATEGORY
-from layerscope.records.spelling import quantity
-from layerscope.reports.document import Block, Column, Facts, Grid, Row
+from layerscope.reports.document import Column, Element, Facts, Grid, Row
 from layerscope.reports.units import spelled_out, with_units
 
 # Counters of the system that share a line: its label, and the word after each total.
@@ -69,7 +69,7 @@ class _Folded:
         return with_units(value, self.first.units)
 
 
-def counter_blocks(counters: list[CounterSummary]) -> Iterator[Block]:
+def counter_elements(counters: list[CounterSummary]) -> Iterator[Element]:
     """The program's and backends' own counters as a table, then a line for each of the system's."""
     groups: dict[tuple[object, ...], list[CounterSummary]] = defaultdict(list)
     for each in counters:

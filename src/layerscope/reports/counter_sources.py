@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from layerscope.formats.wording import plural
 from layerscope.records.directory import Counter
-from layerscope.records.spelling import plural
-from layerscope.reports.document import Block, Facts, Heading, Remark
+from layerscope.reports.document import Element, Facts, Heading, Remark
 from layerscope.runtime.counter_sources import CounterSource
 
 
-def source_blocks(sources: Iterable[CounterSource]) -> Iterator[Block]:
+def source_elements(sources: Iterable[CounterSource]) -> Iterator[Element]:
     for source in sources:
         categories: dict[str, list[Counter]] = defaultdict(list)
         for counter in source.counters:

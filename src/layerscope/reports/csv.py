@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import asdict
 
 from layerscope.analysis.grouping import group_layers
-from layerscope.records.spelling import spreadsheet_text
+from layerscope.reports.escaping import spreadsheet_text
 from layerscope.reports.view import Report
 
 _FIGURES = (

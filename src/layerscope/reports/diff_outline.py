@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from layerscope.analysis.diff.result import Comparison, LayerChange, Side
 from layerscope.analysis.grouping import By
-from layerscope.records.spelling import duration, percent, plural, significant
-from layerscope.reports.document import Block, Column, Facts, Grid, Heading, Remark, Row
+from layerscope.formats.wording import duration, percent, plural, significant
+from layerscope.reports.document import Column, Element, Facts, Grid, Heading, Remark, Row
 from layerscope.reports.view import ViewOptions
 
 _ABSENT = "–"
 
 
-def outline(diff: Comparison, options: ViewOptions) -> Iterator[Block]:
+def outline(diff: Comparison, options: ViewOptions) -> Iterator[Element]:
     yield Heading(": ".join(headline(diff)))
     yield Facts([("A", _describe(diff.a)), ("B", _describe(diff.b)), *method(diff)])
     if diff.gate:

@@ -44,7 +44,7 @@ class Grid:
     rows: list[Row] = field(default_factory=list)
 
 
-Block = Heading | Remark | Facts | Grid
+Element = Heading | Remark | Facts | Grid
 
 
 def bar(fraction: float, width: int) -> str:

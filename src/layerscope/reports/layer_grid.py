@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from layerscope.analysis.grouping import By, Group, dividing_depth, group_layers, merge_layers
-from layerscope.analysis.summary import LayerSummary, NetworkSummary
-from layerscope.records.spelling import duration, percent, plural, significant
-from layerscope.reports.document import Block, Column, Grid, Remark, Row
+from layerscope.analysis.network_summary import LayerSummary, NetworkSummary
+from layerscope.formats.wording import duration, percent, plural, significant
+from layerscope.reports.document import Column, Element, Grid, Remark, Row
 from layerscope.reports.view import DEFAULT_TOP, ViewOptions
 
 _BASIS_TITLES = {"measured": "Time", "corrected": "Corrected", "device": "Device"}
@@ -17,7 +17,7 @@ _LEGEND = {
 }
 
 
-def layer_blocks(network: NetworkSummary, options: ViewOptions) -> Iterator[Block]:
+def layer_elements(network: NetworkSummary, options: ViewOptions) -> Iterator[Element]:
     groups, remarks = _groups_to_read(network, options)
     if not any(group.time_us is not None for group in groups):
         if network.inferences:

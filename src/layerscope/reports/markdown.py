@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from layerscope.records.spelling import markdown_text
-from layerscope.reports.document import Block, Facts, Grid, Heading, Remark, bar
+from layerscope.reports.document import Element, Facts, Grid, Heading, Remark, bar
+from layerscope.reports.escaping import markdown_text
 from layerscope.reports.outline import outline
 from layerscope.reports.view import Report
 
@@ -14,28 +14,31 @@ def render(report: Report) -> str:
     return lay_out(outline(report))
 
 
-def lay_out(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(map(_block, blocks)) + "\n"
+def lay_out(elements: Iterable[Element]) -> str:
+    return "\n\n".join(map(_element, elements)) + "\n"
 
 
-def _block(block: Block) -> str:
-    match block:
+def _element(element: Element) -> str:
+    match element:
         case Heading():
-            return f"### {markdown_text(block.text)}\n\n{markdown_text(block.detail)}".rstrip()
+            return f"### {markdown_text(element.text)}\n\n{markdown_text(element.detail)}".rstrip()
         case Remark():
             return (
-                f"> **{markdown_text(block.text)}**" if block.tone == "warning" else markdown_text(block.text)
+                f"> **{markdown_text(element.text)}**"
+                if element.tone == "warning"
+                else markdown_text(element.text)
             )
         case Facts():
             return "\n".join(
-                f"- **{markdown_text(label)}** {markdown_text(text)}" for label, text in block.lines
+                f"- **{markdown_text(label)}** {markdown_text(text)}" for label, text in element.lines
             )
         case Grid():
             rule = (
-                "".join("| ---: " if column.kind == "number" else "| --- " for column in block.columns) + "|"
+                "".join("| ---: " if column.kind == "number" else "| --- " for column in element.columns)
+                + "|"
             )
-            header = _row(column.title for column in block.columns)
-            return "\n".join([header, rule, *(_row(row.cells) for row in block.rows)])
+            header = _row(column.title for column in element.columns)
+            return "\n".join([header, rule, *(_row(row.cells) for row in element.rows)])
 
 
 def _row(cells: Iterable[str | float]) -> str:

@@ -2,31 +2,24 @@
 
 from collections.abc import Iterator
 
-from layerscope.analysis.summary import Finding, Latency, NetworkSummary, ScopeSummary, Summary
-from layerscope.records.definitions import Machine
-from layerscope.records.network import Tensor
-from layerscope.records.spelling import duration, plural, quantity
-from layerscope.reports.counter_grid import counter_blocks
-from layerscope.reports.document import Block, Column, Facts, Grid, Heading, Remark, Row
-from layerscope.reports.layer_grid import layer_blocks
+from layerscope.analysis.summary import Finding, ScopeSummary, Summary
+from layerscope.formats.wording import duration, plural
+from layerscope.reports.counter_grid import counter_elements
+from layerscope.reports.document import Column, Element, Facts, Grid, Heading, Remark, Row
+from layerscope.reports.network_outline import network_elements
 from layerscope.reports.view import Report, ViewOptions
 
-_MOST_INPUTS = 6
 
-
-def outline(report: Report) -> Iterator[Block]:
+def outline(report: Report) -> Iterator[Element]:
     summary = report.summary
     yield from (Remark(text, "warning") for text in capture_warnings(summary))
     if summary.complete:
         yield from map(Remark, summary.notes)
     for network in summary.networks:
-        yield Heading(network.label, describe_engine(network, summary.machine))
-        yield Facts(network_facts(network))
-        yield from (Remark(note, "quiet") for note in network.notes)
-        yield from layer_blocks(network, report.options)
+        yield from network_elements(network, summary.machine, report.options)
     if summary.scopes:
         yield _scope_grid(summary.scopes, report.options)
-    yield from counter_blocks(summary.counters)
+    yield from counter_elements(summary.counters)
     if not (summary.networks or summary.scopes or summary.counters):
         yield Remark("Nothing was recorded: no network, scope or counter.")
     if summary.findings:
@@ -43,77 +36,6 @@ def capture_warnings(summary: Summary) -> list[str]:
     if not summary.complete:
         warnings.append(f"Incomplete. {' '.join(summary.notes)}")
     return warnings
-
-
-def describe_engine(network: NetworkSummary, machine: Machine | None) -> str:
-    parts = [
-        network.pid and f"process {network.pid}",
-        " ".join(filter(None, (network.engine, network.engine_version))),
-        plural(network.threads, "thread") if network.threads else None,
-        machine and machine.cpu,
-        machine and machine.cores and plural(machine.cores, "core"),
-    ]
-    return ", ".join(str(part) for part in parts if part)
-
-
-def network_facts(network: NetworkSummary) -> list[tuple[str, str]]:
-    facts = {
-        "Latency": _latency(network),
-        "Profiled": _profiled(network),
-        "Start-up": _start_up(network),
-        "Inputs": _inputs(network.inputs),
-        "Settings": ", ".join(f"{key}={value}" for key, value in network.settings.items()),
-        "Work": _work(network),
-    }
-    return [(label, text) for label, text in facts.items() if text]
-
-
-def _latency(network: NetworkSummary) -> str:
-    if not (latency := network.latency):
-        return "never ran" if network.inferences == 0 else "unknown: there are no runs without a profiler"
-    known = {"min": latency.min_us} | supported_percentiles(latency)
-    spread = ", ".join(f"{name} {duration(time)}" for name, time in known.items())
-    return f"{duration(latency.median_us)} median ({spread}), {plural(latency.count, 'run')}"
-
-
-def supported_percentiles(latency: Latency) -> dict[str, float]:
-    """With fewer runs, a percentile is only a point between the slowest two."""
-    percentiles = (("p95", latency.p95_us, 20), ("p99", latency.p99_us, 100))
-    return {name: time for name, time, fewest in percentiles if latency.count >= fewest}
-
-
-def _profiled(network: NetworkSummary) -> str:
-    parts = []
-    if network.profiled_us is not None:
-        parts.append(f"{duration(network.profiled_us)} mean")
-    if network.profiled_inferences:
-        parts.append(plural(network.profiled_inferences, "run"))
-    if network.overhead_ratio is not None:
-        parts.append(f"profiler overhead {network.overhead_ratio - 1:+.0%}")
-    return ", ".join(parts)
-
-
-def _start_up(network: NetworkSummary) -> str:
-    times = {"load": network.load_us, "first run": network.first_run_us}
-    parts = [f"{label} {duration(time)}" for label, time in times.items() if time is not None]
-    if network.warmup:
-        parts.append(f"{plural(network.warmup, 'warm-up run')} left out")
-    return ", ".join(parts)
-
-
-def _inputs(tensors: tuple[Tensor, ...]) -> str:
-    more = f" and {len(tensors) - _MOST_INPUTS} more" if len(tensors) > _MOST_INPUTS else ""
-    return ", ".join(map(str, tensors[:_MOST_INPUTS])) + more
-
-
-def _work(network: NetworkSummary) -> str:
-    if not network.macs:
-        return ""
-    work = quantity(network.macs, "MAC") + (" an inference" if network.per_inference else " in all")
-    if network.latency and network.latency.median_us:
-        work += f", {quantity(network.macs / network.latency.median_us * 1e6, 'MAC/s')}"
-    uncounted = sum(layer.macs is None and bool(layer.calls) for layer in network.layers)
-    return work + (f" ({plural(uncounted, 'layer')} not counted)" if uncounted else "")
 
 
 def _scope_grid(scopes: list[ScopeSummary], options: ViewOptions) -> Grid:

@@ -9,8 +9,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from layerscope.records.spelling import printable, shortened_together
-from layerscope.reports.document import Block, Column, Facts, Grid, Heading, Remark, bar
+from layerscope.analysis.shortening import shortened_together
+from layerscope.formats.wording import printable
+from layerscope.reports.document import Column, Element, Facts, Grid, Heading, Remark, bar
 from layerscope.reports.outline import outline
 from layerscope.reports.view import Report, ViewOptions
 
@@ -26,7 +27,7 @@ def render(report: Report) -> str:
     return lay_out(outline(report), report.options)
 
 
-def lay_out(blocks: Iterable[Block], options: ViewOptions) -> str:
+def lay_out(elements: Iterable[Element], options: ViewOptions) -> str:
     text = io.StringIO()
     console = Console(
         file=text,
@@ -36,32 +37,32 @@ def lay_out(blocks: Iterable[Block], options: ViewOptions) -> str:
         color_system="standard" if options.color else None,
     )
     previous = None
-    for block in blocks:
+    for element in elements:
         follows_closely = isinstance(previous, Heading) or (
-            isinstance(block, Remark) and isinstance(previous, Remark | Facts)
+            isinstance(element, Remark) and isinstance(previous, Remark | Facts)
         )
         if previous is not None and not follows_closely:
             console.print()
-        console.print(_renderable(block, options.width))
-        previous = block
+        console.print(_renderable(element, options.width))
+        previous = element
     return "".join(line.rstrip() + "\n" for line in text.getvalue().splitlines())
 
 
-def _renderable(block: Block, width: int) -> RenderableType:
-    match block:
+def _renderable(element: Element, width: int) -> RenderableType:
+    match element:
         case Heading():
-            return Text.assemble((printable(block.text), "bold"), "  ", (printable(block.detail), "dim"))
+            return Text.assemble((printable(element.text), "bold"), "  ", (printable(element.detail), "dim"))
         case Remark():
-            return Text(printable(block.text), _STYLES[block.tone])
+            return Text(printable(element.text), _STYLES[element.tone])
         case Facts():
             facts = Table.grid(padding=(0, _GAP))
             facts.add_column(style="cyan", no_wrap=True)
             facts.add_column(overflow="fold")
-            for label, value in block.lines:
+            for label, value in element.lines:
                 facts.add_row(Text(printable(label)), Text(printable(value)))
             return facts
         case Grid():
-            return _grid(block, width)
+            return _grid(element, width)
 
 
 def _grid(grid: Grid, width: int) -> Text:

@@ -1,6 +1,6 @@
 """A counter's values, in the units that people read them in."""
 
-from layerscope.records.spelling import duration, quantity, significant
+from layerscope.formats.wording import duration, quantity, significant
 
 _MICROSECONDS = {"nanoseconds": 1e-3, "microseconds": 1, "milliseconds": 1e3, "seconds": 1e6}
 _SYMBOLS = {"bytes": "B", "Hz": "Hz", "joules": "J", "watts": "W"}

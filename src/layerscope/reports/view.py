@@ -9,7 +9,7 @@ from typing import TypeVar
 from layerscope.analysis.grouping import GROUPINGS, By
 from layerscope.analysis.summary import Summary
 from layerscope.errors import UsageError
-from layerscope.records.recording import Recording
+from layerscope.records.capture_data import CaptureData
 
 VIEWS = {
     "table": "layerscope.reports.table:render",
@@ -50,7 +50,7 @@ class ViewOptions:
 @dataclass(frozen=True)
 class Report:
     summary: Summary
-    recording: Recording
+    capture: CaptureData
     options: ViewOptions = ViewOptions()
 
 

@@ -15,8 +15,8 @@ from numpy.typing import DTypeLike
 from layerscope.errors import LayerscopeError, ModelError
 from layerscope.records.network import Layer, Network
 from layerscope.records.tables import EXECUTIONS, Table, make_table
-from layerscope.runtime.engine.executable import Executable, TimedRun
-from layerscope.runtime.engine.inputs import InputSpec
+from layerscope.runtime.executable import Executable, TimedRun
+from layerscope.runtime.inputs import InputSpec
 
 _ROWS_IN_A_BATCH = 4096
 _COLUMNS = ("start", "duration", "track", "inference", "layer", "macs", "bytes")

@@ -1,21 +1,23 @@
 """A network that a Runtime has loaded."""
 
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from time import monotonic_ns, sleep
 from typing import Any
 
+from msgspec.structs import replace
+
 from layerscope.errors import ModelError, UsageError
-from layerscope.records.events import Event
-from layerscope.records.network import Averages
-from layerscope.runtime.engine.executable import Executable
-from layerscope.runtime.engine.inputs import InputRequest, refused_inputs
-from layerscope.runtime.engine.watching import unwatched
-from layerscope.runtime.network_recorder import NetworkRecorder
-from layerscope.runtime.profiler.network import NetworkProfiler
-from layerscope.runtime.service.service import ProfilingService
-from layerscope.runtime.threads import start_thread
+from layerscope.profiler.events import Event
+from layerscope.records.network import Averages, Tensor
+from layerscope.runtime.executable import Executable
+from layerscope.runtime.inputs import InputRequest, refused_inputs
+from layerscope.runtime.network_profiler import NetworkProfiler
+from layerscope.runtime.unwatched import unwatched
+from layerscope.service.network_log import NO_SHAPE, NetworkLog
+from layerscope.service.threads import start_thread
 
 _BATCH_SECONDS = 0.5
 _BATCH_TO_RESTART = 20
@@ -25,24 +27,29 @@ _KNOWN_AFTER_A_PROFILE = ("layers", "connections", "removed", "laid_out", "resol
 
 
 class LoadedNetwork:
-    def __init__(self, executable: Executable, recorder: NetworkRecorder, service: ProfilingService) -> None:
+    def __init__(
+        self, executable: Executable, log: NetworkLog, wants_timeline: Callable[[], bool] = lambda: False
+    ) -> None:
+        """While `wants_timeline` returns True, every call of `run` gives layer times."""
         self.executable = executable
-        self.recorder = recorder
+        self.log = log
         self.loaded = True
         self.profiler = NetworkProfiler(partial(self.collect_layers, force=True))
-        self._service = service
+        self._wants_timeline = wants_timeline
         # An engine's profiler cannot tell two threads' runs apart, so profiled runs take turns.
         self._profiling = threading.RLock()
         self._uncollected: list[tuple[int, Event | None]] = []
         self._batched = executable.one_shot_profiler
         self._collection_due = False
+        self._inputs: tuple[Tensor, ...] = ()
+        self._shape = NO_SHAPE
 
     def run(self, inputs: Any) -> Any:
         if not self.loaded:
-            raise UsageError(f"{self.recorder.network.name} was unloaded. Load it again to run it.")
+            raise UsageError(f"{self.log.network.name} was unloaded. Load it again to run it.")
         with unwatched:
             bound = self.executable.bind(inputs)
-            if self.profiler.enabled or self._service.timeline:
+            if self.profiler.enabled or self._wants_timeline():
                 return self._run_with_layers(bound)
             return self.run_plain(bound)[0]
 
@@ -50,23 +57,40 @@ class LoadedNetwork:
         with self._profiling, ExitStack() as stack, unwatched:
             if self.loaded:
                 self.loaded = False
-                stack.callback(self.recorder.close)
+                stack.callback(self.log.close)
                 stack.callback(self.executable.close)
                 self.collect_layers(force=True)
 
     def run_first(self, request: InputRequest) -> Any:
-        """Run once, on the first generated inputs that the model accepts, and return them, bound."""
+        """Run once, on the first generated inputs that the model accepts, and return them, bound.
+
+        Later calls of `run_plain` and `run_profiled` must use the latest inputs that this has returned.
+        """
+        self.collect_layers(force=True)
+        self.executable.restart_averages()
         first_refusal = None
         for inputs in self.executable.input_choices(request):
             try:
                 bound = self.executable.bind(inputs.values)
-                self.run_plain(bound)
+                start = monotonic_ns()
+                self.executable.run(bound)
+                end = monotonic_ns()
             except ModelError as error:
                 first_refusal = first_refusal or refused_inputs(self.executable.input_specs, inputs, error)
                 continue
-            self.recorder.describe(inputs=inputs.tensors, notes=self.recorder.network.notes + inputs.notes)
+            self._inputs, self._shape = inputs.tensors, self.log.tag_shape(inputs.tensors)
+            self.log.record_inference(start, end, False, self._shape)
+            known = self.log.network
+            notes = tuple(dict.fromkeys(known.notes + inputs.notes))
+            self.log.describe(inputs=known.inputs or inputs.tensors, notes=notes)
             return bound
         raise first_refusal or ModelError("No inputs could be made for this model. Give them with --inputs.")
+
+    def set_warmup(self, runs: int) -> None:
+        """Mark the first `runs` inferences on the current inputs as warm-up."""
+        self.log.tag_shape(self._inputs, warmup=runs)
+        if self.log.network.warmup is None:
+            self.log.describe(warmup=runs)
 
     def run_plain(self, bound: Any) -> tuple[Any, int]:
         """The outputs, and the nanoseconds that they took."""
@@ -74,12 +98,12 @@ class LoadedNetwork:
         start = monotonic_ns()
         outputs = run(bound)
         end = monotonic_ns()
-        self.recorder.record_inference(start, end, False)
+        self.log.record_inference(start, end, False, self._shape)
         return outputs, end - start
 
     def run_profiled(self, bound: Any) -> Any:
         outputs, start, end = self.executable.run_profiled(bound)
-        self._uncollected.append((self.recorder.record_inference(start, end, True), None))
+        self._uncollected.append((self.log.record_inference(start, end, True, self._shape), None))
         self.collect_layers(force=False)
         return outputs
 
@@ -88,14 +112,15 @@ class LoadedNetwork:
             if not self._uncollected or (times := self.executable.collect(force=force)) is None:
                 return
             (numbers, events), self._uncollected = zip(*self._uncollected, strict=True), []
-            known, recorder = self.executable.network, self.recorder
-            notes = tuple(dict.fromkeys(recorder.network.notes + known.notes))
-            recorder.describe(notes=notes, **{name: getattr(known, name) for name in _KNOWN_AFTER_A_PROFILE})
+            known, log = self.executable.network, self.log
+            notes = tuple(dict.fromkeys(log.network.notes + known.notes))
+            log.describe(notes=notes, **{name: getattr(known, name) for name in _KNOWN_AFTER_A_PROFILE})
             if any(events):
-                self.profiler.add_layers(recorder.network, times, events)
-            # Each Averages covers every run so far, so one for each run would be waste.
-            self._batched |= isinstance(times, Averages)
-            recorder.record_layers(times, numbers)
+                self.profiler.add_layers(log.network, times, events)
+            if isinstance(times, Averages):
+                # Each Averages covers every run so far, so storing one for each run would waste space.
+                self._batched, times = True, replace(times, shape=self._shape.id)
+            log.record_layers(times, numbers)
 
     def _run_with_layers(self, bound: Any) -> Any:
         with self._profiling:
@@ -103,11 +128,11 @@ class LoadedNetwork:
             (outputs, start, end), event = self.profiler.time_inference(
                 partial(self.executable.run_profiled, bound)
             )
-            self._uncollected.append((self.recorder.record_inference(start, end, True), event))
+            self._uncollected.append((self.log.record_inference(start, end, True), event))
             self.collect_layers(force=not self._batched)
             if not self._batched:
                 self.executable.pause_profiler()
-            elif self._service.timeline and not self._collection_due:
+            elif self._wants_timeline() and not self._collection_due:
                 self._collection_due = True
                 seconds = max(_BATCH_SECONDS, _BATCH_TO_RESTART * (start - began) / 1e9)
                 start_thread(partial(self._collect_after, seconds))

@@ -7,11 +7,10 @@ from typing import Self
 
 from layerscope.errors import UsageError
 from layerscope.runtime.backend import Backend
+from layerscope.service.counter_provider import Observer
 
 ENTRY_POINT_GROUP = "layerscope.backends"
 
-Observer = Callable[[Backend, bool], None]
-"""Told of a backend, and whether it was registered or else deregistered."""
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +62,7 @@ class BackendRegistry:
     def __len__(self) -> int:
         return len(self._backends)
 
-
-def observe(registry: BackendRegistry, observer: Observer) -> Callable[[], None]:
-    """Tell `observer` of each change, until the returned function is called. A method would be public."""
-    registry._observers.append(observer)
-    return lambda: registry._observers.remove(observer)
+    def _observe(self, observer: Observer) -> Callable[[], None]:
+        """For the profiling service. The underscore keeps it out of the public API."""
+        self._observers.append(observer)
+        return lambda: self._observers.remove(observer)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from layerscope.analysis.diff.graph import Graph
 from layerscope.analysis.diff.names import Names, matching_names, same_file, source_names
 from layerscope.analysis.diff.structure import MOST_PAIRS, match_by_structure
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.op_kinds import GLUE, unquantised_name
-from layerscope.analysis.summary import NetworkSummary
 from layerscope.errors import UsageError
 
 Node = tuple[int, int]

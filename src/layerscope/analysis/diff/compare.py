@@ -12,9 +12,10 @@ from layerscope.analysis.diff.evidence import Evidence, SideEvidence
 from layerscope.analysis.diff.result import Comparison, LayerChange, Part, Side
 from layerscope.analysis.diff.verdict import ratio_bounds, verdict_of
 from layerscope.analysis.grouping import By, dividing_depth, group_name
+from layerscope.analysis.network_summary import LayerSummary
 from layerscope.analysis.op_kinds import unquantised_name
 from layerscope.analysis.statistics import Estimate, stand_out
-from layerscope.analysis.summary import LayerSummary, summarise_machine
+from layerscope.analysis.summary import summarise_machine
 from layerscope.records.network import spell_shape
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from layerscope.analysis.diff.result import Basis
 from layerscope.analysis.layer_times import Floats
+from layerscope.analysis.network_summary import LayerSummary, NetworkSummary
 from layerscope.analysis.statistics import Estimate
-from layerscope.analysis.summary import LayerSummary, NetworkSummary
 from layerscope.records.definitions import Machine
 
 

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Container, Iterator
 from itertools import pairwise
 
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.op_kinds import HEAVY, layer_kinds
-from layerscope.analysis.summary import NetworkSummary
 
 
 class Graph:

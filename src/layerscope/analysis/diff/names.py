@@ -5,8 +5,8 @@ from collections import Counter
 from itertools import takewhile
 from math import prod
 
+from layerscope.analysis.network_summary import LayerSummary, NetworkSummary
 from layerscope.analysis.op_kinds import GLUE, HEAVY, Kind, unquantised_name
-from layerscope.analysis.summary import LayerSummary, NetworkSummary
 
 Names = list[tuple[str, ...]]
 """For each layer of a network, its names, the principal one first."""

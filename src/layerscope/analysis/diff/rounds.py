@@ -14,8 +14,8 @@ import numpy as np
 from layerscope.analysis.diff.evidence import Evidence, SideEvidence, layer_column, on_device
 from layerscope.analysis.diff.verdict import gate_outcome, ratio_bounds, verdict_of
 from layerscope.analysis.layer_times import Floats
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.statistics import Estimate, of_rounds, paired_log_ratio
-from layerscope.analysis.summary import NetworkSummary
 from layerscope.records.definitions import Machine
 
 _TIGHT = 1 / 3

@@ -12,10 +12,10 @@ from layerscope.analysis.networks import network_label, summarise_network
 from layerscope.analysis.runs import Warmup, select_runs
 from layerscope.analysis.statistics import FEWEST_RUNS, Centre, Estimate, of_series, stretches
 from layerscope.errors import UsageError
+from layerscope.formats.wording import plural
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Machine
 from layerscope.records.network import Network
-from layerscope.records.recording import Recording
-from layerscope.records.spelling import plural
 
 _LAYER_STRETCHES = 20
 _CENTRES: dict[Basis, Centre] = {"latency": "median", "profiled": "mean"}
@@ -23,16 +23,16 @@ _CENTRES: dict[Basis, Centre] = {"latency": "median", "profiled": "mean"}
 
 
 class SavedSide:
-    def __init__(self, label: str, recording: Recording, network: Network, warmup: Warmup) -> None:
+    def __init__(self, label: str, capture: CaptureData, network: Network, warmup: Warmup) -> None:
         self.label = label
-        self.recording = recording
-        self.summary = summarise_network(recording, network, warmup)
-        runs = select_runs(recording, network, warmup)
+        self.capture = capture
+        self.summary = summarise_network(capture, network, warmup)
+        runs = select_runs(capture, network, warmup)
         self._times: dict[Basis, Floats] = {
             "latency": runs.plain["duration"] / 1000,
             "profiled": runs.profiled["duration"] / 1000,
         }
-        self._by_run = layer_times(recording, network, runs).by_run
+        self._by_run = layer_times(capture, network, runs).by_run
         self.layer_total = float(layer_column(self.summary, "profiled", False).sum())
         if not (self.has("latency") or self.has("profiled")):
             fix = "Give a smaller --warmup." if self.summary.warmup else "Record it while it runs."
@@ -60,7 +60,7 @@ class SavedSide:
         times = self._times[basis]
         return SideEvidence(
             network=self.summary,
-            machine=self.recording.machine,
+            machine=self.capture.machine,
             time_us=self.whole(basis).value,
             runs=len(times) or self.summary.profiled_inferences,
             samples_us=stretches(times, _CENTRES[basis]).tolist() if len(times) else [],
@@ -95,9 +95,9 @@ def evidence_of_saved(a: SavedSide, b: SavedSide) -> Evidence:
     )
 
 
-def choose_networks(sides: Sequence[tuple[str, Recording]], name: str | None) -> list[Network]:
+def choose_networks(sides: Sequence[tuple[str, CaptureData]], name: str | None) -> list[Network]:
     """The network that `name` picks on each side that has several, or else the only one that ran."""
-    candidates = [_that_ran(label, recording) for label, recording in sides]
+    candidates = [_that_ran(label, capture) for label, capture in sides]
     if name is not None and not any(_called(networks, name) for networks in candidates):
         known = ", ".join(dict.fromkeys(each for networks in candidates for each in networks))
         raise UsageError(f"Neither side has a network called '{name}'. Choose from: {known}.")
@@ -111,13 +111,13 @@ def choose_networks(sides: Sequence[tuple[str, Recording]], name: str | None) ->
     return chosen
 
 
-def _that_ran(label: str, recording: Recording) -> dict[str, Network]:
+def _that_ran(label: str, capture: CaptureData) -> dict[str, Network]:
     """By label."""
-    tables = recording.inferences, recording.executions, recording.kernels
-    ran = {*recording.averages, *(each for table in tables for each in np.unique(table["network"]).tolist())}
+    tables = capture.inferences, capture.executions, capture.kernels
+    ran = {*capture.averages, *(each for table in tables for each in np.unique(table["network"]).tolist())}
     if not ran:
         raise UsageError(f"{label} holds no run of a network, so there is nothing to compare. Record one.")
-    return {network_label(recording, each): each for each in recording.networks if each.id in ran}
+    return {network_label(capture, each): each for each in capture.networks if each.id in ran}
 
 
 def _called(networks: dict[str, Network], name: str) -> list[Network]:
@@ -160,11 +160,11 @@ def _warnings(a: SavedSide, b: SavedSide) -> Iterator[str]:
     if a.is_totals:
         yield "Neither side counts inferences, so these are totals: they compare only if both did equal work."
     for name, side in (("A", a), ("B", b)):
-        if side.recording.lost_events:
-            yield f"{name} lost {plural(side.recording.lost_events, 'event')}, so its times may be too low."
-        if not side.recording.complete:
+        if side.capture.lost_events:
+            yield f"{name} lost {plural(side.capture.lost_events, 'event')}, so its times may be too low."
+        if not side.capture.complete:
             yield f"{name} is cut short or damaged."
-    first, second = a.recording.machine, b.recording.machine
+    first, second = a.capture.machine, b.capture.machine
     if first and second and any(map(_differ, _hardware(first), _hardware(second))):
         here, there = (" ".join(filter(None, _hardware(each))) for each in (first, second))
         yield f"The machines differ: {here} in A, {there} in B."

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from layerscope.analysis.diff.result import Comparison, Gate, Interval, LayerChange, Verdict
 from layerscope.analysis.statistics import FEWEST_RUNS, Estimate
 from layerscope.errors import UsageError
-from layerscope.records.spelling import duration
+from layerscope.formats.wording import duration
 
 SAME_WITHIN = 0.02
 

@@ -8,7 +8,7 @@ from layerscope.analysis.findings import devices, layers, resources, timing, tru
 from layerscope.analysis.findings.case import Case, Lead
 from layerscope.analysis.runs import Warmup, rests_on_a_cold_run
 from layerscope.analysis.summary import Finding, Summary
-from layerscope.records.recording import Recording
+from layerscope.records.capture_data import CaptureData
 
 MOST_FINDINGS = 5
 
@@ -36,17 +36,15 @@ NETWORK_RULES = (
 CAPTURE_RULES = (resources.memory_growth, trust.lost_events)
 
 
-def find(recording: Recording, summary: Summary, warmup: Warmup) -> list[Finding]:
+def find(capture: CaptureData, summary: Summary, warmup: Warmup) -> list[Finding]:
     """Those with the most time at stake over the whole capture, most first."""
-    leads = sorted(_leads(recording, summary, warmup), key=lambda lead: -lead.stake_us)
+    leads = sorted(_leads(capture, summary, warmup), key=lambda lead: -lead.stake_us)
     return [lead.finding for lead in leads[:MOST_FINDINGS]]
 
 
-def _leads(recording: Recording, summary: Summary, warmup: Warmup) -> Iterator[Lead]:
-    yield from filter(None, (rule(recording, summary) for rule in CAPTURE_RULES))
-    cases = [
-        Case(recording, *each, warmup) for each in zip(recording.networks, summary.networks, strict=True)
-    ]
+def _leads(capture: CaptureData, summary: Summary, warmup: Warmup) -> Iterator[Lead]:
+    yield from filter(None, (rule(capture, summary) for rule in CAPTURE_RULES))
+    cases = [Case(capture, *each, warmup) for each in zip(capture.networks, summary.networks, strict=True)]
     whole = sum(case.stake(1) for case in cases)
     told: set[object] = set()
     # A model that several workers load gives the same leads in each: the busiest speaks for all.

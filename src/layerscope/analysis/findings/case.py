@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from layerscope.analysis.layer_times import Floats, layer_times
+from layerscope.analysis.network_summary import LayerSummary, NetworkSummary
 from layerscope.analysis.op_kinds import Kind, layer_kinds
 from layerscope.analysis.runs import Runs, Warmup, select_runs
+from layerscope.analysis.shortening import shortened
 from layerscope.analysis.statistics import FEWEST_RUNS
-from layerscope.analysis.summary import Finding, LayerSummary, NetworkSummary
+from layerscope.analysis.summary import Finding
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Series
 from layerscope.records.network import Network
-from layerscope.records.recording import Recording
-from layerscope.records.spelling import shortened
 from layerscope.records.system_counters import INVOLUNTARY_SWITCHES
 from layerscope.records.tables import Table
 
@@ -48,14 +49,14 @@ def lead(
 class Case:
     """One network of a capture."""
 
-    recording: Recording
+    capture: CaptureData
     definition: Network
     network: NetworkSummary
     warmup: Warmup
 
     @cached_property
     def runs(self) -> Runs:
-        return select_runs(self.recording, self.definition, self.warmup)
+        return select_runs(self.capture, self.definition, self.warmup)
 
     @cached_property
     def steady_runs(self) -> Table:
@@ -66,7 +67,7 @@ class Case:
     @cached_property
     def by_run(self) -> Floats | None:
         """Layer times in nanoseconds, a row for each profiled run. Dear, so rules ask for it last."""
-        return layer_times(self.recording, self.definition, self.runs).by_run
+        return layer_times(self.capture, self.definition, self.runs).by_run
 
     def undisturbed(self, layers: Sequence[LayerSummary]) -> list[LayerSummary]:
         """Those whose time is their own: on a busy machine, waiting for a core is charged to layers."""
@@ -83,8 +84,8 @@ class Case:
 
     def preemptions(self, runs: Table) -> float:
         """How often the process lost a core during some runs. 0 if that was not recorded."""
-        series = [each for each in self.recording.series if each.name == INVOLUNTARY_SWITCHES]
-        return sum(float(during(each, runs)["value"].sum()) for each in readings(self.recording, series))
+        series = [each for each in self.capture.series if each.name == INVOLUNTARY_SWITCHES]
+        return sum(float(during(each, runs)["value"].sum()) for each in readings(self.capture, series))
 
     @cached_property
     def kinds(self) -> list[Kind]:
@@ -134,10 +135,10 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(distinct[:_NAMED_IN_TEXT]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def readings(recording: Recording, series: Iterable[Series]) -> Iterator[Table]:
+def readings(capture: CaptureData, series: Iterable[Series]) -> Iterator[Table]:
     """Each series' samples in time order and in its own units. Those never sampled are left out."""
     for each in series:
-        samples = recording.samples[recording.samples["series"] == each.id]
+        samples = capture.samples[capture.samples["series"] == each.id]
         samples = samples[np.isfinite(samples["value"])]
         samples["value"] *= each.multiplier
         if len(samples):

@@ -3,9 +3,9 @@
 from itertools import pairwise
 
 from layerscope.analysis.findings.case import Case, Lead, is_reference, lead, listed, name_of
+from layerscope.analysis.network_summary import LayerSummary
 from layerscope.analysis.op_kinds import GLUE
-from layerscope.analysis.summary import LayerSummary
-from layerscope.records.spelling import duration, percent, plural
+from layerscope.formats.wording import duration, percent, plural
 
 _MUCH_ON_CPU = 0.1
 _MANY_SWITCHES = 4

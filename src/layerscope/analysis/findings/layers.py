@@ -5,10 +5,10 @@ from collections import defaultdict
 import numpy as np
 
 from layerscope.analysis.findings.case import Case, Lead, is_reference, lead, listed, name_of, share_of
+from layerscope.analysis.network_summary import LayerSummary
 from layerscope.analysis.op_kinds import GLUE, HEAVY, Kind
 from layerscope.analysis.statistics import FEWEST_RUNS
-from layerscope.analysis.summary import LayerSummary
-from layerscope.records.spelling import duration, percent, plural, quantity, significant
+from layerscope.formats.wording import duration, percent, plural, quantity, significant
 
 _FEWEST_LAYERS = 3
 _DOMINANT_LAYER = 0.4

@@ -4,9 +4,9 @@ import numpy as np
 
 from layerscope.analysis.findings.case import Case, Lead, lead, readings
 from layerscope.analysis.summary import Summary
+from layerscope.formats.wording import duration, plural, quantity
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.lookup import group_rows
-from layerscope.records.recording import Recording
-from layerscope.records.spelling import duration, plural, quantity
 from layerscope.records.system_counters import RESIDENT_MEMORY
 from layerscope.records.tables import Table
 
@@ -21,7 +21,7 @@ _OUR_BYTES_A_RUN = 200
 
 
 def too_many_threads(case: Case) -> Lead | None:
-    threads, cores = case.network.threads, case.recording.machine and case.recording.machine.cores
+    threads, cores = case.network.threads, case.capture.machine and case.capture.machine.cores
     if not threads or not cores or threads <= cores:
         return None
     return lead(
@@ -34,18 +34,18 @@ def too_many_threads(case: Case) -> Lead | None:
     )
 
 
-def memory_growth(recording: Recording, summary: Summary) -> Lead | None:
-    series = [each for each in recording.series if each.name == RESIDENT_MEMORY]
-    growths = filter(None, (_growth(recording, samples) for samples in readings(recording, series)))
+def memory_growth(capture: CaptureData, summary: Summary) -> Lead | None:
+    series = [each for each in capture.series if each.name == RESIDENT_MEMORY]
+    growths = filter(None, (_growth(capture, samples) for samples in readings(capture, series)))
     return max(growths, key=lambda each: each.stake_us, default=None)
 
 
-def _growth(recording: Recording, samples: Table) -> Lead | None:
+def _growth(capture: CaptureData, samples: Table) -> Lead | None:
     """The least memory of each stretch keeps rising, once the last model is loaded and has run."""
-    runs = recording.inferences
+    runs = capture.inferences
     if len(runs):
         # Loading one model again and again is a way to leak. Loading another is not.
-        names = np.unique([network.name for network in recording.networks], return_inverse=True)[1]
+        names = np.unique([network.name for network in capture.networks], return_inverse=True)[1]
         ends = runs["start"] + runs["duration"]
         settled = max(ends[rows].min() for rows in group_rows(names[runs["network"]]))
         samples = samples[(samples["time"] >= settled) & (samples["time"] <= runs["start"].max())]
@@ -56,7 +56,7 @@ def _growth(recording: Recording, samples: Table) -> Lead | None:
     (begin, end), (low, high) = lows["time"][[0, -1]].tolist(), lows["value"][[0, -1]].tolist()
     ours = sum(
         size * np.count_nonzero((rows["start"] >= begin) & (rows["start"] <= end))
-        for rows, size in ((recording.executions, _PROFILER_BYTES_AN_EVENT), (runs, _OUR_BYTES_A_RUN))
+        for rows, size in ((capture.executions, _PROFILER_BYTES_AN_EVENT), (runs, _OUR_BYTES_A_RUN))
     )
     steady = np.diff(lows["value"]).min() > (high - low) / _STRETCHES / 4
     large = high - low - ours >= max(_LEAST_GROWTH_BYTES, _LEAST_GROWTH * low)

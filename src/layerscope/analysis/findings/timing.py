@@ -6,9 +6,9 @@ import numpy as np
 
 from layerscope.analysis.findings.case import Case, Lead, during, lead, listed, name_of, readings
 from layerscope.analysis.layer_times import Floats
+from layerscope.analysis.network_summary import LayerSummary
 from layerscope.analysis.statistics import FEWEST_RUNS, stretches
-from layerscope.analysis.summary import LayerSummary
-from layerscope.records.spelling import duration, percent, plural, quantity
+from layerscope.formats.wording import duration, percent, plural, quantity
 from layerscope.records.system_counters import CPU_FREQUENCY, TEMPERATURE
 from layerscope.records.tables import Table
 
@@ -92,8 +92,8 @@ def _shape_of_shift(floors: Floats) -> tuple[int, bool]:
 def _causes(case: Case, early: Table, late: Table) -> Iterator[str]:
     def highest(name: str) -> tuple[float, float] | None:
         """The busy core has the highest clock, and the hottest zone is the one that throttles."""
-        series = [each for each in case.recording.series if each.name.startswith(name)]
-        pairs = [(during(each, early), during(each, late)) for each in readings(case.recording, series)]
+        series = [each for each in case.capture.series if each.name.startswith(name)]
+        pairs = [(during(each, early), during(each, late)) for each in readings(case.capture, series)]
         medians = [[np.median(each["value"]) for each in pair] for pair in pairs if all(map(len, pair))]
         return tuple(np.max(medians, axis=0).tolist()) if medians else None
 

@@ -7,8 +7,8 @@ import numpy as np
 from layerscope.analysis.findings.case import Case, Lead, during, lead, readings
 from layerscope.analysis.statistics import FEWEST_RUNS
 from layerscope.analysis.summary import Summary
-from layerscope.records.recording import Recording
-from layerscope.records.spelling import duration, percent, plural
+from layerscope.formats.wording import duration, percent, plural
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.system_counters import CORE_LOAD, CPU_TIME
 from layerscope.records.tables import Table
 
@@ -55,9 +55,9 @@ def _sampled(case: Case, name: str) -> list[tuple[int | None, Table]]:
         return []
     found = [
         (series.core, during(samples, runs))
-        for series in case.recording.series
+        for series in case.capture.series
         if series.name == name
-        for samples in readings(case.recording, [series])
+        for samples in readings(case.capture, [series])
     ]
     return [(core, each) for core, each in found if len(np.unique(each["time"])) >= _FEWEST_SAMPLES]
 
@@ -110,7 +110,7 @@ def unattributed_time(case: Case) -> Lead | None:
     )
 
 
-def lost_events(recording: Recording, summary: Summary) -> Lead | None:
+def lost_events(capture: CaptureData, summary: Summary) -> Lead | None:
     if not summary.lost_events:
         return None
     return lead(

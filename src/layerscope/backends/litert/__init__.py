@@ -7,10 +7,10 @@ from typing import Any
 
 from layerscope.backends.litert.executable import load_model
 from layerscope.backends.litert.watch import watch_module
+from layerscope.engine.backend import EngineBackend
+from layerscope.engine.watching import Watcher
 from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.engine.executable import Executable
-from layerscope.runtime.engine.watching import Watcher
-from layerscope.runtime.engine_backend import EngineBackend
+from layerscope.runtime.executable import Executable
 
 
 class LiteRtBackend(EngineBackend):

@@ -25,9 +25,9 @@ from layerscope.errors import ModelError, UsageError
 from layerscope.records.network import Network
 from layerscope.records.tables import EXECUTIONS, Table, make_table
 from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.engine.executable import Executable, TimedRun
-from layerscope.runtime.engine.inputs import InputSpec
-from layerscope.runtime.engine.model_files import check_model_file, with_file
+from layerscope.runtime.executable import Executable, TimedRun
+from layerscope.runtime.inputs import InputSpec
+from layerscope.runtime.model_files import check_model_file, with_file
 
 _BATCH_RUNS = 256
 _LOOKUPS = {"GATHER": (1, 0), "EMBEDDING_LOOKUP": (0, 1)}

@@ -9,8 +9,8 @@ from layerscope.backends.litert.graph import Graph, Operator
 from layerscope.backends.litert.labels import find_labels
 from layerscope.backends.litert.work import count_bytes, count_macs, has_products
 from layerscope.backends.notes import tally
+from layerscope.formats.wording import plural
 from layerscope.records.network import Layer, Tensor
-from layerscope.records.spelling import plural
 
 DELEGATE, BUILTIN = "XNNPACK", "builtin"
 

@@ -22,7 +22,7 @@ from layerscope.errors import ModelError
 from layerscope.extras import require
 from layerscope.records.network import Tensor
 from layerscope.records.tables import Table
-from layerscope.runtime.engine.executable import TimedRun
+from layerscope.runtime.executable import TimedRun
 
 TESTED_VERSION = "2.4.1"
 RESOLUTION_NS = 1000

@@ -13,11 +13,12 @@ from msgspec.structs import replace
 from layerscope.backends.hashing import hash_later
 from layerscope.backends.litert.profiler import engine_version
 from layerscope.backends.litert.settings import ENGINE
+from layerscope.engine.patches import Patches
+from layerscope.engine.watching import Watcher
 from layerscope.records.network import Network
-from layerscope.runtime.engine.model_files import named_after
-from layerscope.runtime.engine.patches import Patches
-from layerscope.runtime.engine.watching import Watcher, unwatched
-from layerscope.runtime.network_recorder import NetworkRecorder
+from layerscope.runtime.model_files import named_after
+from layerscope.runtime.unwatched import unwatched
+from layerscope.service.network_log import NetworkLog
 
 _NOTE = "LiteRT's Python API has no operator times. For those: layerscope run MODEL.tflite"
 
@@ -52,7 +53,7 @@ def _of_runner(runner: Any, *_: Any) -> Call:
 class _Model:
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.recorders: dict[str | int | None, NetworkRecorder] = {}
+        self.recorders: dict[str | int | None, NetworkLog] = {}
 
     def close(self) -> None:
         for recorder in self.recorders.values():
@@ -104,7 +105,7 @@ class _Hooks:
         weakref.finalize(owner, model.close).atexit = False
         return model
 
-    def _recorder(self, owner: Any, signature: str | int | None) -> NetworkRecorder:
+    def _recorder(self, owner: Any, signature: str | int | None) -> NetworkLog:
         model = self._models.get(owner) or self._meet(owner)
         if signature not in model.recorders:
             # Each signature is a graph of its own, and a model's only one can be run in several ways.
@@ -116,7 +117,7 @@ class _Hooks:
             model.recorders[signature] = model.recorders[key]
         return model.recorders[signature]
 
-    def _add(self, network: Network, key: str | None) -> NetworkRecorder:
+    def _add(self, network: Network, key: str | None) -> NetworkLog:
         if key:
             network = replace(network, name=f"{network.name}:{key}", settings={"signature": key})
         recorder = self._watcher.add_network(network)

@@ -5,11 +5,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from layerscope.engine.backend import EngineBackend
+from layerscope.engine.watching import Watcher
 from layerscope.errors import ModelError
 from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.engine.executable import Executable
-from layerscope.runtime.engine.watching import Watcher
-from layerscope.runtime.engine_backend import EngineBackend
+from layerscope.runtime.executable import Executable
 
 
 class OnnxRuntimeBackend(EngineBackend):

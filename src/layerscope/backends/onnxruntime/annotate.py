@@ -1,6 +1,7 @@
 """Adds a model's names, connections and work to a profile that was made of it elsewhere."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,13 +11,13 @@ from layerscope.backends.onnxruntime.graph import Graph, read_graph
 from layerscope.backends.onnxruntime.profiling import optimised_graph
 from layerscope.backends.onnxruntime.sessions import SessionSetup
 from layerscope.errors import ModelError, UsageError
-from layerscope.formats.profiles import ProfileFormat, onnxruntime, read_profile
-from layerscope.formats.profiles.onnxruntime.events import EventReader, Node, Profile
+from layerscope.formats.profiles import ProfileFormat, onnxruntime
+from layerscope.formats.profiles.onnxruntime.events import EventReader, Node, ParsedProfile
 from layerscope.formats.source import Source
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.nesting import NO_PARENT
 from layerscope.records.network import Network
-from layerscope.records.recording import Recording
-from layerscope.runtime.engine.model_files import check_model_file, file_sha256
+from layerscope.runtime.model_files import check_model_file, file_sha256
 
 _LEVELS = ("all", "extended", "basic", "none")
 _OTHER_GRAPH = (
@@ -25,12 +26,12 @@ _OTHER_GRAPH = (
 )
 
 
-def read_with_model(path: Path, model: Path) -> Recording:
+def reader_with_model(path: Path, model: Path) -> Callable[[ProfileFormat, Source], CaptureData]:
     check_model_file(model)
     if (source := read_graph(model)) is None:
         raise ModelError(f"{model} is not a whole ONNX model. Give the .onnx file that was profiled.")
 
-    def describe(network: Network, reader: EventReader, profile: Profile) -> Network:
+    def describe(network: Network, reader: EventReader, profile: ParsedProfile) -> Network:
         graph, differences = _closest_graph(model, source, reader.nodes)
         network = GraphKnowledge(source, graph).describe(network, reader, profile)
         if not any(layer.sources for layer in network.layers):
@@ -42,14 +43,14 @@ def read_with_model(path: Path, model: Path) -> Recording:
             network = replace(network, layers=layers, removed=(), notes=(*network.notes, _OTHER_GRAPH))
         return replace(network, model_path=str(model), model_sha256=file_sha256(model))
 
-    def read(format: ProfileFormat, file: Source) -> Recording:
+    def read(format: ProfileFormat, file: Source) -> CaptureData:
         if format is not onnxruntime.FORMAT:
             raise UsageError(
                 f"--model is for ONNX Runtime's JSON profiles, and {path} is not one. Leave it out."
             )
         return onnxruntime.read_events(file, describe)
 
-    return read_profile(path, read)
+    return read
 
 
 def _closest_graph(model: Path, source: Graph, ran: list[Node]) -> tuple[Graph, int]:

@@ -16,7 +16,7 @@ from layerscope.backends.onnxruntime.cost import (
 from layerscope.backends.onnxruntime.graph import Graph, GraphNode
 from layerscope.backends.onnxruntime.lineage import Lineage, trace_lineage
 from layerscope.backends.onnxruntime.source_index import possible_origins
-from layerscope.formats.profiles.onnxruntime.events import Call, EventReader, Node, Profile
+from layerscope.formats.profiles.onnxruntime.events import Call, EventReader, Node, ParsedProfile
 from layerscope.records.nesting import NO_PARENT
 from layerscope.records.network import Layer, Network, Tensor
 
@@ -35,7 +35,7 @@ class GraphKnowledge:
         self._source_weights = source.constants if source else {}
         self._knows_removed = optimised is not None
 
-    def describe(self, network: Network, reader: EventReader, profile: Profile) -> Network:
+    def describe(self, network: Network, reader: EventReader, profile: ParsedProfile) -> Network:
         """Give the network its layers and connections, and fill in the profile's MACs and bytes."""
         placed = self._place(reader.nodes)
         work = np.array([self._work(call, reader.layers, placed) for call in profile.calls]).reshape(-1, 2)

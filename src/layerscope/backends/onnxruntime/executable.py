@@ -32,8 +32,8 @@ from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS, EventR
 from layerscope.records.network import Network
 from layerscope.records.tables import EXECUTIONS, NO_INFERENCE, Table, make_table
 from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.engine.executable import Executable, TimedRun
-from layerscope.runtime.engine.model_files import check_model_file, with_file
+from layerscope.runtime.executable import Executable, TimedRun
+from layerscope.runtime.model_files import check_model_file, with_file
 
 _OWN_EVENTS = 2
 # A new session is cold for two runs: the first plans its memory, and the second allocates to that plan.

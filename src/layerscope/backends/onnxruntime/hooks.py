@@ -10,8 +10,9 @@ from typing import Any
 
 from layerscope.backends.onnxruntime.recipe import Recipe
 from layerscope.backends.onnxruntime.watched import WatchedSession
-from layerscope.runtime.engine.patches import Patches
-from layerscope.runtime.engine.watching import Watcher, unwatched
+from layerscope.engine.patches import Patches
+from layerscope.engine.watching import Watcher
+from layerscope.runtime.unwatched import unwatched
 
 Method = Callable[..., Any]
 
@@ -94,7 +95,7 @@ class Hooks:
             if not ((watched := latest) and watched.session() is arguments[0]):
                 watched = latest = self._sessions.get(id(arguments[0]))
             if watched and not (watched.needs_care or watched.window.due):
-                return watched.recorder.time_run(original, arguments, named)
+                return watched.recorder.time_run(original, arguments, named, 0, 0)
             if watched := self._find(arguments[0]):
                 return watched.run_with_care(original, arguments[0], arguments[1:], named)
             return original(*arguments, **named)

@@ -8,7 +8,7 @@ import numpy as np
 
 from layerscope.backends.onnxruntime.graph import Graph, GraphNode, declared_size
 from layerscope.errors import ModelError
-from layerscope.runtime.engine.inputs import InputSpec
+from layerscope.runtime.inputs import InputSpec
 
 _PLAIN_TYPE = re.compile("u?int(8|16|32|64)|float(16)?|double|bool|string")
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}

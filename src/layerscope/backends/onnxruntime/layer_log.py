@@ -8,11 +8,11 @@ import numpy as np
 
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.profiling import WINDOW_EVENTS, ProfileFile
-from layerscope.formats.profiles.onnxruntime.events import EventReader, Profile
+from layerscope.engine.watching import Watcher
+from layerscope.formats.profiles.onnxruntime.events import EventReader, ParsedProfile
 from layerscope.records.lookup import span_at
 from layerscope.records.tables import NO_INFERENCE
-from layerscope.runtime.engine.watching import Watcher
-from layerscope.runtime.network_recorder import NetworkRecorder
+from layerscope.service.network_log import NetworkLog
 
 MOST_EVENTS = 4 * WINDOW_EVENTS
 _FEW_EVENTS = 1000
@@ -23,7 +23,7 @@ Run = tuple[int, int, int, int]
 
 
 class LayerLog:
-    def __init__(self, recorder: NetworkRecorder, watcher: Watcher) -> None:
+    def __init__(self, recorder: NetworkLog, watcher: Watcher) -> None:
         self._recorder, self._watcher = recorder, watcher
         self._reader = EventReader()
         self.knowledge = GraphKnowledge(None, None)
@@ -54,7 +54,7 @@ class LayerLog:
         self._recorder.record_layers(rows, _numbers(profile, runs))
 
 
-def _numbers(profile: Profile, runs: list[Run]) -> list[int]:
+def _numbers(profile: ParsedProfile, runs: list[Run]) -> list[int]:
     """The number of our inference around each of the engine's runs. Some failed, or were a parent's."""
     thread, start, end, number = np.array(runs).T
     middles = profile.inferences["start"] + profile.inferences["duration"] // 2

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import msgspec
 
 from layerscope.backends.onnxruntime.graph import Graph, read_graph
-from layerscope.formats.profiles.onnxruntime.events import Event, EventReader, Profile
-from layerscope.runtime.clocks import offset_to_monotonic
+from layerscope.formats.profiles.onnxruntime.events import Event, EventReader, ParsedProfile
+from layerscope.service.clocks import offset_to_monotonic
 
 WINDOW_EVENTS = 50_000
 """The engine holds about 2 kB for each event until its profile ends, and drops those past a million."""
@@ -32,7 +32,7 @@ class ProfileFile:
         self._stream: BinaryIO = path.open("rb")
         self._origin = session.get_profiling_start_time_ns() + offset_to_monotonic()
 
-    def read(self, reader: EventReader) -> Profile:
+    def read(self, reader: EventReader) -> ParsedProfile:
         """Once the profile has ended."""
         with self._stream:
             self._stream.seek(0)

@@ -12,8 +12,8 @@ from layerscope.backends.onnxruntime.executable import OnnxExecutable
 from layerscope.backends.onnxruntime.graph import Graph
 from layerscope.backends.onnxruntime.profiling import ProfileFile, open_profiling, optimised_graph
 from layerscope.backends.onnxruntime.sessions import CPU, FATAL_ONLY, SessionSetup, engine
+from layerscope.engine.calibration import calibrate
 from layerscope.records.network import ProfilerCost
-from layerscope.runtime.engine.calibration import calibrate
 
 _REMOTE = "AzureExecutionProvider"
 """It is in the usual build, and takes no node of an ordinary model."""

@@ -21,11 +21,12 @@ from layerscope.backends.onnxruntime.layer_log import MOST_EVENTS, LayerLog
 from layerscope.backends.onnxruntime.profiling import ProfileFile, open_profiling
 from layerscope.backends.onnxruntime.recipe import Recipe
 from layerscope.backends.onnxruntime.sessions import CPU, default_threads, engine, provider_notes
+from layerscope.engine.schedule import LayerWindow
+from layerscope.engine.watching import Watcher
 from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS
 from layerscope.records.network import Network, Tensor
-from layerscope.runtime.engine.model_files import named_after
-from layerscope.runtime.engine.watching import Watcher, unwatched
-from layerscope.runtime.engine.windows import LayerWindow
+from layerscope.runtime.model_files import named_after
+from layerscope.runtime.unwatched import unwatched
 
 _LARGEST_PROGRAMS_PROFILE = 200 << 20
 _STATEFUL = ("Random", "Multinomial", "Bernoulli")

@@ -24,9 +24,9 @@ from layerscope.errors import ModelError, UsageError
 from layerscope.extras import require
 from layerscope.records.network import Averages, Network
 from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.engine.executable import Executable, TimedRun
-from layerscope.runtime.engine.inputs import InputSpec
-from layerscope.runtime.engine.model_files import check_model_file, with_file
+from layerscope.runtime.executable import Executable, TimedRun
+from layerscope.runtime.inputs import InputSpec
+from layerscope.runtime.model_files import check_model_file, with_file
 
 
 def load_model(model: Any, options: LoadOptions) -> "OpenVinoModel":
@@ -88,6 +88,7 @@ class OpenVinoModel(Executable):
             resolution_ns=counters.RESOLUTION_NS,
             **describe_compiled(compiled, target.device, target.properties),
         )
+        self._notes = self.network.notes
 
     def bind(self, inputs: Any) -> Any:
         if not isinstance(inputs, dict):
@@ -126,9 +127,13 @@ class OpenVinoModel(Executable):
             shapes = [tuple(tensor.shape) for tensor in self._profiled.input_tensors]
             source = read_source_graph(self._model, order_made(self._model), self._user, shapes)
             self._known = describe_layers(read_nodes(self._profiled), self._target.device, source)
-            self.network = replace(self.network, **self._known.fields(self.network.notes))
+            self.network = replace(self.network, **self._known.fields(self._notes))
         totals = counters.read_totals(self._profiled, counters.WARMUP_RUNS + self._runs)
         return counters.averages_between(self._warmup_totals, totals, self._known, self._runs, self._total_ns)
+
+    def restart_averages(self) -> None:
+        self._profiled = self._known = None
+        self._runs = self._total_ns = 0
 
     def calibration_chain(self, length: int) -> Executable:
         openvino = require("openvino", "openvino")

@@ -10,8 +10,9 @@ from typing import Any
 
 from layerscope.backends.openvino.engine import PROFILING
 from layerscope.backends.openvino.watched_model import Origin, WatchedModel
-from layerscope.runtime.engine.patches import Patches
-from layerscope.runtime.engine.watching import Watcher, unwatched
+from layerscope.engine.patches import Patches
+from layerscope.engine.watching import Watcher
+from layerscope.runtime.unwatched import unwatched
 
 Function = Callable[..., Any]
 

@@ -23,10 +23,10 @@ from layerscope.backends.openvino.engine import (
 from layerscope.backends.openvino.layers import CompiledLayers, describe_layers, read_nodes
 from layerscope.backends.openvino.source_graph import SourceGraph, order_made, read_source_graph
 from layerscope.backends.openvino.user_model import read_user_model
+from layerscope.engine.watching import Watcher
 from layerscope.errors import MissingExtraError
 from layerscope.records.network import Network, Tensor
-from layerscope.runtime.engine.model_files import named_after
-from layerscope.runtime.engine.watching import Watcher
+from layerscope.runtime.model_files import named_after
 
 _TOO_LATE = "No layer times: the model was compiled before the profile began, or imported as a compiled blob."
 _NOT_SUITED = "No layer times: they need the CPU, one stream, synchronous calls and PERF_COUNT left alone."

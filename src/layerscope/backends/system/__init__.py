@@ -14,10 +14,10 @@ from layerscope.backends.system.perf import ThreadEvents
 from layerscope.backends.system.process import CoreLoad, ResidentMemory, Usage
 from layerscope.backends.system.source import Source
 from layerscope.errors import LayerscopeError
+from layerscope.profiler.perf_events import HARDWARE_EVENTS, PerfEvent
 from layerscope.records import system_counters as names
 from layerscope.runtime.backend import Backend
-from layerscope.runtime.profiler.perf_events import HARDWARE_EVENTS, PerfEvent
-from layerscope.runtime.service.backend_profiling import BackendProfiling
+from layerscope.service.backend_profiling import BackendProfiling
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 
 from layerscope.backends.system.source import UNKNOWN, Register, Source, UnavailableError
-from layerscope.runtime.profiler.perf_events import Count, PerfCounter, PerfEvent
-from layerscope.runtime.threads import own_threads
+from layerscope.profiler.perf_events import Count, PerfCounter, PerfEvent
+from layerscope.service.threads import own_threads
 
 # Each event takes a descriptor for each thread, and the program must not run short of them.
 _MOST_OF_THE_FILE_LIMIT = 1 / 8

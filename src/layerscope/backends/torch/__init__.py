@@ -7,12 +7,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from layerscope.engine.backend import EngineBackend
+from layerscope.engine.watching import Watcher
 from layerscope.errors import ModelError
 from layerscope.extras import require
 from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.engine.executable import Executable
-from layerscope.runtime.engine.watching import Watcher
-from layerscope.runtime.engine_backend import EngineBackend
+from layerscope.runtime.executable import Executable
 
 # Files of weights are accepted too, so that they get a message that says what is needed.
 _SUFFIXES = (".pt", ".pt2", ".pth", ".ptl", ".jit", ".torchscript", ".ckpt", ".safetensors", ".py")

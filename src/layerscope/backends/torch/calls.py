@@ -13,7 +13,7 @@ from torch._C._dynamo import eval_frame
 from torch._C._profiler import _RecordFunctionFast
 from torch.compiler import is_dynamo_compiling
 
-from layerscope.runtime.engine.patches import Patches
+from layerscope.engine.patches import Patches
 
 Outermost = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 

@@ -14,16 +14,16 @@ from layerscope.backends.torch.borrowing import Threads, enter_evaluation, keep_
 from layerscope.backends.torch.calls import this_thread
 from layerscope.backends.torch.chain import Chain
 from layerscope.backends.torch.inputs import Arguments, Feeder
+from layerscope.backends.torch.kineto import BUSY_NOTE, KinetoTrace, end_own_trace, giving_way
 from layerscope.backends.torch.layers import LayerBook
 from layerscope.backends.torch.loading import Model, find_model, reason
 from layerscope.backends.torch.places import ModuleMap
-from layerscope.backends.torch.session import BUSY_NOTE, Session, end_own_session, giving_way
 from layerscope.errors import ModelError, UsageError
 from layerscope.records.network import Network
 from layerscope.records.tables import EXECUTIONS, Table
 from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.engine.executable import Executable, TimedRun
-from layerscope.runtime.engine.inputs import InputRequest, Inputs
+from layerscope.runtime.executable import Executable, TimedRun
+from layerscope.runtime.inputs import InputRequest, Inputs
 
 _MODES = ("no_grad", "inference_mode")
 _BATCH_EVENTS = 100_000
@@ -58,7 +58,7 @@ class TorchExecutable(Executable):
         if is_chain:
             # It stands for a model's later runs, which follow no tensors and record no stacks.
             self._book.surveyed, self._modules.has_script = True, False
-        self._session: Session | None = None
+        self._trace: KinetoTrace | None = None
         self._latest: Arguments | None = None
         self._tables: list[Table] = []
         self._runs, self._collected_at = 0, monotonic()
@@ -94,8 +94,8 @@ class TorchExecutable(Executable):
         return self._latest
 
     def run(self, bound: Arguments) -> Any:
-        if Session.current:
-            end_own_session()
+        if KinetoTrace.current:
+            end_own_trace()
         return self._call(bound)
 
     def run_profiled(self, bound: Arguments) -> TimedRun:
@@ -108,16 +108,16 @@ class TorchExecutable(Executable):
 
     def pause_profiler(self) -> None:
         """Reading takes longer than the runs did. It waits, so that plain runs meet the same machine."""
-        if self._session:
-            self._session.end()
+        if self._trace:
+            self._trace.end()
 
     def collect(self, *, force: bool) -> Table | None:
         is_full = self._runs * self._book.events_per_run >= _BATCH_EVENTS
         # Ending a session in the middle of a block would leave the next run cold.
         is_late = len(self._tables) > 0 and monotonic() - self._collected_at > _BATCH_SECONDS
-        if not (force or is_full or (is_late and not self._session)):
+        if not (force or is_full or (is_late and not self._trace)):
             return None
-        self._read_session()
+        self._read_trace()
         tables, self._tables, self._runs, self._collected_at = self._tables, [], 0, monotonic()
         book = self._book
         self.network = replace(
@@ -137,34 +137,34 @@ class TorchExecutable(Executable):
         return TorchExecutable(model, self._options, is_chain=True)
 
     def close(self) -> None:
-        if self._session:
-            self._session.end()
+        if self._trace:
+            self._trace.end()
         self._undo.close()
-        self._session = self._module = self._latest = None
+        self._trace = self._module = self._latest = None
 
     def _profiled(self, bound: Arguments, number: int) -> TimedRun:
-        if not self._session or self._session is not Session.current:
-            self._read_session()
-            end_own_session()
-            self._session = self._book.begin_session(self._modules)
-        if not (session := self._session):
+        if not self._trace or self._trace is not KinetoTrace.current:
+            self._read_trace()
+            end_own_trace()
+            self._trace = self._book.begin_trace(self._modules)
+        if not (trace := self._trace):
             self._book.add_note(BUSY_NOTE)
             start = monotonic_ns()
             return TimedRun(self._call(bound), start, monotonic_ns())
-        timed = session.run(number, partial(self._call, bound))
-        if session is not Session.current:
+        timed = trace.run(number, partial(self._call, bound))
+        if trace is not KinetoTrace.current:
             self._book.add_note(BUSY_NOTE)
-            self._session = None
-        elif session.survey:
-            self._read_session()
+            self._trace = None
+        elif trace.survey:
+            self._read_trace()
         return timed
 
-    def _read_session(self) -> None:
-        if session := self._session:
-            self._session = None
-            session.end()
-            if session.result and (session.survey or max(session.runs, default=-1) >= 0):
-                self._tables.append(self._book.read(session))
+    def _read_trace(self) -> None:
+        if trace := self._trace:
+            self._trace = None
+            trace.end()
+            if trace.result and (trace.survey or max(trace.runs, default=-1) >= 0):
+                self._tables.append(self._book.read(trace))
 
     def _call(self, bound: Arguments) -> Any:
         if torch.get_num_threads() != self._threads:

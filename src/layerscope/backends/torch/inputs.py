@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from layerscope.backends.torch.places import class_name, uncompiled
 from layerscope.records.network import Tensor
-from layerscope.runtime.engine.inputs import (
+from layerscope.runtime.inputs import (
     InputRequest,
     Inputs,
     InputSpec,

@@ -7,9 +7,9 @@ import numpy as np
 
 from layerscope.backends.torch.connections import find_connections
 from layerscope.backends.torch.internals import using_internals
+from layerscope.backends.torch.kineto import MARKER, KinetoTrace
 from layerscope.backends.torch.locating import Locator
 from layerscope.backends.torch.places import ModuleMap, Place
-from layerscope.backends.torch.session import MARKER, Session
 from layerscope.formats.profiles.torch_trace.operators import Operators, by_first_appearance
 from layerscope.formats.profiles.torch_trace.work import Call, needs_values
 from layerscope.records.lookup import Column, span_at
@@ -49,20 +49,20 @@ class LayerBook:
         self._positions: dict[tuple[Place, str], int] = {}
 
     @using_internals()
-    def begin_session(self, modules: ModuleMap) -> Session | None:
+    def begin_trace(self, modules: ModuleMap) -> KinetoTrace | None:
         stacks = modules.has_script and self._locator.needs_script_stacks
-        return Session.begin(modules, survey=not self.surveyed, script_stacks=stacks)
+        return KinetoTrace.begin(modules, survey=not self.surveyed, script_stacks=stacks)
 
     def add_note(self, note: str) -> None:
         if note not in self.notes:
             self.notes += (note,)
 
     @using_internals()
-    def read(self, session: Session) -> Table:
+    def read(self, trace: KinetoTrace) -> Table:
         """The executions of a session that has ended, with the numbers that its runs were given."""
-        calls, rows, markers = _raw_events(session.result)
+        calls, rows, markers = _raw_events(trace.result)
         runs = np.sort(markers[markers["key"] == 0], order="start")
-        numbers, compiling = np.array(session.runs), markers[markers["key"] == _COMPILING]
+        numbers, compiling = np.array(trace.runs), markers[markers["key"] == _COMPILING]
         if len(runs) != len(numbers):
             return np.zeros(0, EXECUTIONS)
         # The compiler calls operators too, on fake tensors. They are not the model's work.
@@ -78,12 +78,12 @@ class LayerBook:
         span = {name: rows[name] for name in ("start", "duration", "track")}
         operators = Operators(calls=calls, call=rows["key"], **span)
         table = operators.executions()
-        table["start"] += session.clock_offset
-        place = self._locator.locate(session, operators, rows["id"], run, markers)
-        table["layer"] = self._layers(session.modules, operators, place)
+        table["start"] += trace.clock_offset
+        place = self._locator.locate(trace, operators, rows["id"], run, markers)
+        table["layer"] = self._layers(trace.modules, operators, place)
         table["inference"] = np.where(place >= 0, numbers[run], -1)
-        if session.survey:
-            self.connections = find_connections(session.result, rows["id"], table)
+        if trace.survey:
+            self.connections = find_connections(trace.result, rows["id"], table)
         if any(call.name.startswith(_COMPILED_REGION) for call in calls):
             self.add_note(_COMPILED_NOTE)
         return table[table["inference"] >= 0]

@@ -16,7 +16,7 @@ import torch
 from layerscope.backends.torch.inputs import Arguments, as_arguments
 from layerscope.backends.torch.places import class_name
 from layerscope.errors import LayerscopeError, ModelError
-from layerscope.runtime.engine.model_files import check_model_file, file_sha256
+from layerscope.runtime.model_files import check_model_file, file_sha256
 
 _WRITE_A_FUNCTION = (
     "Write a function that returns the module and its inputs, and name it: layerscope run file.py:function"

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct, field
 
+from layerscope.backends.torch.kineto import KinetoTrace
 from layerscope.backends.torch.places import ModuleMap, Place
-from layerscope.backends.torch.session import Session
 from layerscope.formats.json_array import JsonArray
 from layerscope.formats.profiles.torch_trace.operators import Operators, enclosing, nearest
 from layerscope.formats.source import Source
@@ -41,11 +41,11 @@ class Locator:
         self._first_run: tuple[list[str], Column] = ([], np.zeros(0, np.int64))
 
     def locate(
-        self, session: Session, operators: Operators, ids: Column, run: Column, markers: Column
+        self, trace: KinetoTrace, operators: Operators, ids: Column, run: Column, markers: Column
     ) -> Column:
         """Each event's position in `places`, or NOWHERE for every event of a run that cannot be placed."""
-        modules, count = session.modules, len(markers)
-        if modules.has_script and not session.script_stacks:
+        modules, count = trace.modules, len(markers)
+        if modules.has_script and not trace.script_stacks:
             return self._as_in_the_first_run(operators, run)
         spans = [
             np.concatenate([markers[name], getattr(operators, name)])
@@ -55,7 +55,7 @@ class Locator:
         marker = nearest(parent, np.arange(len(parent)) < count)[count:]
         module = np.where(marker >= 0, markers["key"][marker], 0)
         if modules.has_script:
-            stacks, in_script = _script_stacks(session), cache(modules.in_script)
+            stacks, in_script = _script_stacks(trace), cache(modules.in_script)
             pairs = zip(module.tolist(), ids.tolist(), strict=True)
             place = np.array(
                 [self._number(in_script(position, stacks.get(key, ""))) for position, key in pairs]
@@ -68,7 +68,7 @@ class Locator:
                 place[nodes] = self._in_graph(modules, int(module[nodes[0]]), _names(operators, nodes))
             node = nearest(operators.parent, is_node)
             place = np.where(node >= 0, place[node], place)
-        if self._repeats and session.survey:
+        if self._repeats and trace.survey:
             events = np.argsort(operators.start, kind="stable")
             self._first_run, self.needs_script_stacks = (_names(operators, events), place[events]), False
         return place
@@ -100,11 +100,11 @@ def _grouped(events: Column, key: Column, operators: Operators) -> Iterator[Colu
     return (events[rows] for rows in group_rows(key[events]))
 
 
-def _script_stacks(session: Session) -> dict[int | None, str]:
+def _script_stacks(trace: KinetoTrace) -> dict[int | None, str]:
     """By event id. Kineto gives TorchScript's module stacks only in a saved trace."""
     with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
         path = Path(folder, "trace.json")
-        session.save(path)
+        trace.save(path)
         return {
             event.args.event_id: event.args.hierarchy
             for batch in JsonArray(Source(path), _SavedEvent, key="traceEvents")

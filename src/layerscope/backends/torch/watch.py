@@ -12,12 +12,13 @@ import torch
 
 from layerscope.backends.torch.calls import call_module, module_calls, outermost_hooks, this_thread
 from layerscope.backends.torch.inputs import Arguments, describe_arguments, parameters_of
+from layerscope.backends.torch.kineto import BUSY_NOTE, KinetoTrace, giving_way
 from layerscope.backends.torch.layers import LayerBook
 from layerscope.backends.torch.places import ModuleMap, class_name
-from layerscope.backends.torch.session import BUSY_NOTE, Session, giving_way
+from layerscope.engine.watching import Watcher
 from layerscope.recorder.core import core
 from layerscope.records.network import Network
-from layerscope.runtime.engine.watching import Watcher, unwatched
+from layerscope.runtime.unwatched import unwatched
 
 MAX_NETWORKS = 1000
 MAX_MODULE_CALLS = 20_000
@@ -116,8 +117,8 @@ class _Watched:
     def call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A run under the program's own profiler is slower than its latency, and has no layers.
         is_slowed = torch.autograd._profiler_enabled()
-        if self._window.due and (session := self._begin(module, is_slowed)):
-            return self._profiled(session, partial(call_module, module, *args, **kwargs))
+        if self._window.due and (trace := self._begin(module, is_slowed)):
+            return self._profiled(trace, partial(call_module, module, *args, **kwargs))
         start = monotonic_ns()
         outputs = call_module(module, *args, **kwargs)
         end = monotonic_ns()
@@ -135,48 +136,48 @@ class _Watched:
         """The next window looks at the submodules again."""
         self._modules, self._reading = None, threading.Lock()
 
-    def _begin(self, module: Any, is_slowed: bool) -> Session | None:
+    def _begin(self, module: Any, is_slowed: bool) -> KinetoTrace | None:
         """Each run has a session of its own, so that the program's other code never pays for one."""
-        session = None
+        trace = None
         with self._guard:
             if is_slowed:
                 self._book.add_note(BUSY_NOTE)
                 self.recorder.describe(notes=self._book.notes)
             elif self._will_compile:
                 self._will_compile = False
-            elif not Session.current and self._window.enter():
+            elif not KinetoTrace.current and self._window.enter():
                 try:
                     with self._own_work():
                         self._modules = self._modules or ModuleMap(module)
-                        session = self._book.begin_session(self._modules)
+                        trace = self._book.begin_trace(self._modules)
                 finally:
-                    if not session:
+                    if not trace:
                         self._window.leave()
-        return session
+        return trace
 
-    def _profiled(self, session: Session, call: Callable[[], Any]) -> Any:
+    def _profiled(self, trace: KinetoTrace, call: Callable[[], Any]) -> Any:
         timed = None
         try:
-            timed = session.run(0, call, MAX_MODULE_CALLS)
+            timed = trace.run(0, call, MAX_MODULE_CALLS)
             return timed.outputs
         finally:
             with self._guard, self._own_work():
-                session.end()
+                trace.end()
                 if timed:
-                    self._record(session, self.recorder.record_inference(timed.start_ns, timed.end_ns, True))
+                    self._record(trace, self.recorder.record_inference(timed.start_ns, timed.end_ns, True))
             self._window.leave()
 
-    def _record(self, session: Session, number: int) -> None:
+    def _record(self, trace: KinetoTrace, number: int) -> None:
         """At once: reading in the background would fight the next run for the GIL, and slow its operators."""
         book = self._book
-        if session.runs != [0]:
+        if trace.runs != [0]:
             too_long = f"A run made over {MAX_MODULE_CALLS:,} module calls, too many for layer times."
             book.add_note(too_long if this_thread.markers_left < 0 else BUSY_NOTE)
             self.recorder.describe(notes=book.notes)
             self._window.close()
             return
         with self._reading:
-            executions = book.read(session)
+            executions = book.read(trace)
             self.recorder.describe(layers=tuple(book.layers), connections=book.connections, notes=book.notes)
             self.recorder.record_layers(executions, [number])
 

@@ -1,7 +1,7 @@
 import click
 
 from layerscope.cli.terminal import deliver, screen
-from layerscope.reports.counter_sources import source_blocks
+from layerscope.reports.counter_sources import source_elements
 from layerscope.reports.table import lay_out
 from layerscope.reports.view import ViewOptions
 from layerscope.runtime.counter_sources import counter_sources
@@ -10,4 +10,4 @@ from layerscope.runtime.counter_sources import counter_sources
 @click.command("counters")
 def command() -> None:
     """List each counter source, and why one does not work here."""
-    deliver(lay_out(source_blocks(counter_sources()), ViewOptions(**screen())))
+    deliver(lay_out(source_elements(counter_sources()), ViewOptions(**screen())))

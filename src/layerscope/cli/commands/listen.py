@@ -3,14 +3,14 @@ from typing import Any
 
 import click
 
+from layerscope.armnn.host.options import ListenOptions
+from layerscope.armnn.sockets import GATORD_SOCKET
+from layerscope.attach.command import program_name
 from layerscope.cli.connect_options import socket_options
 from layerscope.cli.ending import exit_with
 from layerscope.cli.listening import listen
 from layerscope.cli.options import capture_option, view_options
 from layerscope.formats.output import unused_path
-from layerscope.host.options import ListenOptions
-from layerscope.measure.command import program_name
-from layerscope.runtime.wire.sockets import GATORD_SOCKET
 
 
 @click.command("listen", context_settings={"allow_interspersed_args": False})

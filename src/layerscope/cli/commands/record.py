@@ -3,15 +3,15 @@ from typing import Any
 
 import click
 
+from layerscope.armnn.client.connect import Connect
+from layerscope.attach.command import program_name
+from layerscope.attach.launcher import record_program
 from layerscope.cli import tell
 from layerscope.cli.connect_options import connect_options
 from layerscope.cli.ending import exit_with, try_to_report
 from layerscope.cli.options import SECONDS, capture_option, view_options
+from layerscope.engine.schedule import LayerWindow
 from layerscope.formats.output import unused_path
-from layerscope.measure.command import program_name
-from layerscope.measure.record.program import record_program
-from layerscope.runtime.engine.windows import LayerWindow
-from layerscope.runtime.wire.connect import Connect
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})

@@ -5,12 +5,12 @@ import click
 
 from layerscope.analysis.grouping import By
 from layerscope.api.run import run
+from layerscope.armnn.client.connect import RUN_WAIT_SECONDS
 from layerscope.cli import tell
 from layerscope.cli.connect_options import connect_options
 from layerscope.cli.options import FILE, capture_option, input_options, measuring_options, view_options
 from layerscope.cli.terminal import deliver, screen, showing_progress
 from layerscope.formats.output import unused_path
-from layerscope.runtime.wire.connect import RUN_WAIT_SECONDS
 
 
 @click.command("run")

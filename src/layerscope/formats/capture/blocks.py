@@ -1,5 +1,6 @@
 """The bytes of the file header and of one block's content."""
 
+import json
 import struct
 import zlib
 from collections.abc import Sequence
@@ -8,11 +9,11 @@ from typing import Any, get_args
 import msgspec
 import numpy as np
 
+from layerscope.records.capture_data import Item
 from layerscope.records.definitions import Definition
-from layerscope.records.recording import Item
 from layerscope.records.tables import TABLES, Table, kind_of, make_table
 
-MAJOR_VERSION, MINOR_VERSION = 1, 0
+MAJOR_VERSION, MINOR_VERSION = 1, 1
 MAX_BLOCK_BYTES = 256 << 20
 MAX_BLOCK_ROWS = 1 << 20
 
@@ -46,7 +47,9 @@ def file_header(major: int = MAJOR_VERSION, minor: int = MINOR_VERSION) -> bytes
 
 
 def encode_definitions(writer: int, definitions: Sequence[Definition]) -> bytes:
-    return _join(BlockHeader(DEFINITIONS, writer), msgspec.msgpack.encode(definitions))
+    # A name that comes from a file name need not be valid Unicode, which MessagePack requires.
+    text = json.dumps(msgspec.to_builtins(definitions), ensure_ascii=False).encode(errors="replace")
+    return _join(BlockHeader(DEFINITIONS, writer), msgspec.msgpack.encode(json.loads(text)))
 
 
 def encode_table(writer: int, table: Table) -> bytes:

@@ -5,8 +5,8 @@ import zstandard
 from layerscope.errors import FormatError
 from layerscope.formats.capture import blocks
 from layerscope.formats.source import MAX_UNPACKED_BYTES
+from layerscope.records.capture_data import CaptureBuilder, CaptureData
 from layerscope.records.definitions import Note
-from layerscope.records.recording import Recording, RecordingBuilder
 
 FORMAT_NAME = "layerscope"
 UNFINISHED = Note(
@@ -26,8 +26,8 @@ def is_capture(head: bytes) -> bool:
     return bool(head) and differences <= (len(head) >= len(blocks.SIGNATURE))
 
 
-def read_capture(data: bytes, name: str) -> Recording:
-    builder = RecordingBuilder()
+def read_capture(data: bytes, name: str) -> CaptureData:
+    builder = CaptureBuilder()
     damaged = not _header_is_sound(data[: len(_HEADER)], name)
     ended: dict[int, bool] = {}
     decompressor = zstandard.ZstdDecompressor()

@@ -7,14 +7,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import zstandard
 
 from layerscope.formats.capture import blocks
 from layerscope.formats.descriptor import Descriptor
-from layerscope.records.definitions import Definition, Loss
-from layerscope.records.recording import Item, Recording
+from layerscope.records.capture_data import CaptureData, Item
+from layerscope.records.definitions import Loss
 
 _APPEND = os.O_WRONLY | os.O_APPEND
 
@@ -41,7 +40,7 @@ class CaptureWriter:
         for is_table, group in itertools.groupby(items, lambda item: isinstance(item, np.ndarray)):
             run: list[Any] = list(group)
             if not is_table:
-                self._append(self._compress(self._encode(run)))
+                self._append(self._compress(blocks.encode_definitions(self._writer, run)))
                 self.events += sum(each.events for each in run if isinstance(each, Loss))
                 continue
             for table in run:
@@ -61,14 +60,6 @@ class CaptureWriter:
         """Let go of the file without marking an end, as a forked child must."""
         self._file.close()
 
-    def _encode(self, definitions: list[Definition]) -> bytes:
-        try:
-            return blocks.encode_definitions(self._writer, definitions)
-        except UnicodeEncodeError:
-            # A name that comes from a file's name need not be valid Unicode.
-            escaped = msgspec.convert(_escaped(msgspec.to_builtins(definitions)), list[Definition])
-            return blocks.encode_definitions(self._writer, escaped)
-
     def _append(self, data: bytes) -> None:
         try:
             number = self._file.fileno()
@@ -80,15 +71,7 @@ class CaptureWriter:
             data = data[os.write(number, data) :]
 
 
-def _escaped(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
-    if isinstance(value, dict):
-        return {_escaped(key): _escaped(each) for key, each in value.items()}
-    return [_escaped(each) for each in value] if isinstance(value, list | tuple) else value
-
-
-def write_capture(recording: Recording, path: Path) -> None:
+def write_capture(capture: CaptureData, path: Path) -> None:
     writer = CaptureWriter(path)
-    writer.write(recording.items())
+    writer.write(capture.items())
     writer.close()

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.runs import Runs
-from layerscope.analysis.summary import NetworkSummary
-from layerscope.records.spelling import duration, plural, significant
+from layerscope.formats.wording import duration, plural, significant
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import paint
 from layerscope.reports.html.thinning import extremes, histogram_edges

@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 
 from layerscope.records import system_counters
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import CounterKind, Series
 from layerscope.records.directory import RUNTIME_CATEGORY
 from layerscope.records.lookup import group_rows
-from layerscope.records.recording import Recording
 from layerscope.records.tables import Table
 from layerscope.reports.html.page import Json, packed
 from layerscope.reports.html.thinning import extremes
@@ -21,9 +21,9 @@ _FEW_CHANGES = 5
 _Counter = tuple[Series, Table]
 
 
-def counter_lanes(recording: Recording, origin: int) -> tuple[list[Json], list[str]]:
+def counter_lanes(capture: CaptureData, origin: int) -> tuple[list[Json], list[str]]:
     """The lanes, and notes on what they leave out."""
-    counters = _counters(recording)
+    counters = _counters(capture)
     counters = [each for each in counters if not _says_nothing(*each)] or counters
     shown = sorted(counters, key=lambda each: (_is_built_in(each[0]), _is_quiet(each[1])))[:MOST_COUNTERS]
     most = MOST_SAMPLES // max(len(shown), 1)
@@ -34,11 +34,11 @@ def counter_lanes(recording: Recording, origin: int) -> tuple[list[Json], list[s
     return lanes, notes
 
 
-def _counters(recording: Recording) -> list[_Counter]:
-    samples = recording.samples[np.isfinite(recording.samples["value"])]
+def _counters(capture: CaptureData) -> list[_Counter]:
+    samples = capture.samples[np.isfinite(capture.samples["value"])]
     samples = samples[np.argsort(samples["time"], kind="stable")]
     each_series = (samples[rows] for rows in group_rows(samples["series"]))
-    return [(recording.series[own["series"][0]], own) for own in each_series]
+    return [(capture.series[own["series"][0]], own) for own in each_series]
 
 
 def _is_built_in(series: Series) -> bool:

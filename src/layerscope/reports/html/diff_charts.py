@@ -5,7 +5,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from layerscope.analysis.diff.result import Comparison, LayerChange
-from layerscope.records.spelling import duration, plural, printable, shortened_together
+from layerscope.analysis.shortening import shortened_together
+from layerscope.formats.wording import duration, plural, printable
 from layerscope.reports.diff_outline import change_label, signed
 from layerscope.reports.html.charts import time_unit
 from layerscope.reports.html.page import Json

@@ -2,7 +2,7 @@
 
 from layerscope.analysis.diff.result import Comparison, LayerChange, Part
 from layerscope.analysis.grouping import By
-from layerscope.records.spelling import duration, percent
+from layerscope.formats.wording import duration, percent
 from layerscope.reports.diff_outline import (
     advice,
     change_cells,

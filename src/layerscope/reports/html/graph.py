@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
 
-from layerscope.analysis.summary import NetworkSummary
-from layerscope.records.spelling import duration
+from layerscope.analysis.network_summary import NetworkSummary
+from layerscope.formats.wording import duration
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import HEAT_STEPS
 

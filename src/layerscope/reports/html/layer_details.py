@@ -3,8 +3,8 @@
 import numpy as np
 
 from layerscope.analysis.layer_times import Floats
-from layerscope.analysis.summary import LayerSummary, NetworkSummary
-from layerscope.records.spelling import duration, percent, plural, quantity, significant
+from layerscope.analysis.network_summary import LayerSummary, NetworkSummary
+from layerscope.formats.wording import duration, percent, plural, quantity, significant
 from layerscope.reports.html.charts import time_unit
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.thinning import histogram_edges

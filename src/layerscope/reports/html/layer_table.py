@@ -1,8 +1,8 @@
 """The layer table under each grouping: the terminal's cells, a few more, and keys to sort them by."""
 
 from layerscope.analysis.grouping import GROUPINGS, By, Group, group_layers
-from layerscope.analysis.summary import NetworkSummary
-from layerscope.records.spelling import duration, quantity
+from layerscope.analysis.network_summary import NetworkSummary
+from layerscope.formats.wording import duration, quantity
 from layerscope.reports.document import Column
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import OTHER

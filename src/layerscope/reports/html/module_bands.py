@@ -3,7 +3,7 @@
 import numpy as np
 
 from layerscope.analysis.grouping import TOP_LEVEL, dividing_depth, group_layers
-from layerscope.analysis.summary import NetworkSummary
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.records.lookup import Column
 from layerscope.records.tables import NO_INFERENCE, Table
 

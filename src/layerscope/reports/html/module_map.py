@@ -6,7 +6,7 @@ It is plain HTML, so that the first screen is there at once and does not wait fo
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from layerscope.analysis.summary import NetworkSummary
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.reports.html.palette import OTHER
 from layerscope.reports.html.tiling import Rectangle, tile
 from layerscope.reports.layer_grid import layer_label

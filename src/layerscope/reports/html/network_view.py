@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from layerscope.analysis.grouping import group_layers
 from layerscope.analysis.layer_times import layer_times
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.runs import Runs
-from layerscope.analysis.summary import Finding, NetworkSummary
+from layerscope.analysis.summary import Finding
 from layerscope.reports.html import charts, overview
 from layerscope.reports.html.graph import MOST_NODES, graph
 from layerscope.reports.html.layer_details import layer_details
@@ -13,7 +14,7 @@ from layerscope.reports.html.layer_table import layer_tables
 from layerscope.reports.html.module_map import Box, module_map
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import layer_colours
-from layerscope.reports.outline import describe_engine, network_facts
+from layerscope.reports.network_outline import describe_engine, network_facts
 from layerscope.reports.view import Report
 
 
@@ -34,10 +35,10 @@ class NetworkView:
 
 
 def network_view(report: Report, index: int, runs: Runs) -> NetworkView:
-    network, definition = report.summary.networks[index], report.recording.networks[index]
+    network, definition = report.summary.networks[index], report.capture.networks[index]
     missing = _missing_views(network, runs)
     colours = layer_colours(network)
-    by_run = layer_times(report.recording, definition, runs).by_run
+    by_run = layer_times(report.capture, definition, runs).by_run
     drawn: dict[str, Json] = {}
     if "latency" not in missing:
         drawn["runs"] = charts.run_by_run(runs)

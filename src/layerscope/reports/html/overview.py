@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from layerscope.analysis.grouping import Group
-from layerscope.analysis.summary import Finding, NetworkSummary, Summary
-from layerscope.records.spelling import UNKNOWN, duration, percent, plural, quantity, shortened
+from layerscope.analysis.network_summary import NetworkSummary
+from layerscope.analysis.shortening import shortened
+from layerscope.analysis.summary import Finding, Summary
+from layerscope.formats.wording import UNKNOWN, duration, percent, plural, quantity
 from layerscope.reports.html.palette import OPERATOR_COLOURS, OTHER
 from layerscope.reports.layer_grid import layer_label
-from layerscope.reports.outline import supported_percentiles
+from layerscope.reports.network_outline import supported_percentiles
 
 _MOST_TILES = 6
 

@@ -13,10 +13,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 from numpy.typing import NDArray
+from plotly.offline import get_plotlyjs
 
-from layerscope.records import spelling
-from layerscope.reports.document import Block
-from layerscope.reports.html.plotly_bundle import plotly_source
+from layerscope.formats import wording
+from layerscope.reports.document import Element
 
 Json = dict[str, Any]
 
@@ -37,14 +37,14 @@ def fill_page(template: str, scripts: tuple[str, ...], data: Json, **context: An
         policy=policy,
         style=Markup("".join(_static(f"{name}.css") for name in _STYLES)),
         script=Markup(own),
-        plotly=Markup(plotly_source() if data["charts"] else ""),
+        plotly=Markup(get_plotlyjs() if data["charts"] else ""),
         data=Markup(_embedded(data)),
         **context,
     )
 
 
-def fill_fragment(blocks: Iterable[Block]) -> str:
-    return _fill("compact", blocks=blocks, style=Markup(_static("compact.css")))
+def fill_fragment(elements: Iterable[Element]) -> str:
+    return _fill("compact", elements=elements, style=Markup(_static("compact.css")))
 
 
 def packed(values: NDArray[Any], dtype: str) -> str:
@@ -67,7 +67,7 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
         finalize=lambda value: value if isinstance(value, Markup) else _readable(value),
     )
-    templates.filters |= {"duration": spelling.duration, "percent": spelling.percent}
+    templates.filters |= {"duration": wording.duration, "percent": wording.percent}
     templates.filters["kind"] = lambda block: type(block).__name__
     return templates
 
@@ -88,7 +88,7 @@ def _embedded(data: Json) -> str:
 def _readable(value: Any) -> Any:
     match value:
         case str():
-            return spelling.printable(value)
+            return wording.printable(value)
         case float():
             return value if math.isfinite(value) else None
         case dict():

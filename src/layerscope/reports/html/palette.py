@@ -1,7 +1,7 @@
 """Which colour stands for what. These are names of CSS variables: theme.css has the values."""
 
 from layerscope.analysis.grouping import group_layers
-from layerscope.analysis.summary import NetworkSummary
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.reports.html.page import Json
 
 OPERATOR_COLOURS = tuple(f"--op-{rank}" for rank in range(1, 7))

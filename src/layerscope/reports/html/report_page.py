@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
+from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.runs import select_runs
-from layerscope.analysis.summary import NetworkSummary
-from layerscope.records.spelling import plural
-from layerscope.reports.counter_grid import counter_blocks
+from layerscope.formats.wording import plural
+from layerscope.reports.counter_grid import counter_elements
 from layerscope.reports.document import Grid
 from layerscope.reports.html.network_view import network_view
 from layerscope.reports.html.overview import machine_facts
@@ -19,10 +19,10 @@ _MOST_NETWORKS = 32
 
 
 def render(report: Report) -> str:
-    summary, recording = report.summary, report.recording
+    summary, capture = report.summary, report.capture
     runs = [
-        select_runs(recording, network, figures.warmup)
-        for network, figures in zip(recording.networks, summary.networks, strict=True)
+        select_runs(capture, network, figures.warmup)
+        for network, figures in zip(capture.networks, summary.networks, strict=True)
     ]
     busiest = sorted(range(len(runs)), key=lambda index: -_time_spent(summary.networks[index]))
     views = [network_view(report, index, runs[index]) for index in sorted(busiest[:_MOST_NETWORKS])]
@@ -32,14 +32,14 @@ def render(report: Report) -> str:
             f"Of {plural(len(runs), 'network')}, the {len(views)} busiest have views here. "
             "The other formats report them all."
         )
-    no_timeline = why_no_timeline(recording)
+    no_timeline = why_no_timeline(capture)
     data = {
         "first": busiest[0] if busiest else None,
         "by": report.options.by,
         "top": report.options.top,
         "networks": {view.index: view.data for view in views},
         "charts": {f"{name}-{view.index}": chart for view in views for name, chart in view.charts.items()},
-        "timeline": None if no_timeline else timeline(recording, summary, runs),
+        "timeline": None if no_timeline else timeline(capture, summary, runs),
     }
     return fill_page(
         "report",
@@ -53,7 +53,7 @@ def render(report: Report) -> str:
         loose_findings=[(finding, []) for finding in summary.findings],
         timeline=data["timeline"],
         no_timeline=no_timeline,
-        tables={"Scopes": _scope_blocks(report), "Counters": list(counter_blocks(summary.counters))},
+        tables={"Scopes": _scope_grids(report), "Counters": list(counter_elements(summary.counters))},
         machine=machine_facts(summary),
     )
 
@@ -70,8 +70,8 @@ def _time_spent(network: NetworkSummary) -> float:
     return typical * (network.inferences or 1)
 
 
-def _scope_blocks(report: Report) -> list[Grid]:
+def _scope_grids(report: Report) -> list[Grid]:
     """The text views' own table, whole."""
     only_scopes = replace(report.summary, networks=[], counters=[])
-    blocks = outline(Report(only_scopes, report.recording, ViewOptions(top=0)))
-    return [block for block in blocks if isinstance(block, Grid)]
+    elements = outline(Report(only_scopes, report.capture, ViewOptions(top=0)))
+    return [element for element in elements if isinstance(element, Grid)]

@@ -7,8 +7,8 @@ import numpy as np
 
 from layerscope.analysis.runs import Runs
 from layerscope.analysis.summary import Summary
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.lookup import Column
-from layerscope.records.recording import Recording
 from layerscope.records.tables import Table
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import layer_colours
@@ -19,9 +19,9 @@ _WARM_UP = 2
 
 
 class SpanNames:
-    def __init__(self, recording: Recording, summary: Summary, runs: list[Runs]) -> None:
+    def __init__(self, capture: CaptureData, summary: Summary, runs: list[Runs]) -> None:
         self.entries: list[Json] = []
-        self._labels, self._networks, self._runs = recording.labels, summary.networks, runs
+        self._labels, self._networks, self._runs = capture.labels, summary.networks, runs
         self._colours = cache(lambda network: layer_colours(summary.networks[network]))
 
     def scopes(self, scopes: Table) -> Column:

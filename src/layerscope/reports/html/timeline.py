@@ -7,10 +7,10 @@ import numpy as np
 
 from layerscope.analysis.runs import Runs
 from layerscope.analysis.summary import Summary
+from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Track
 from layerscope.records.lookup import Column
 from layerscope.records.nesting import parents
-from layerscope.records.recording import Recording
 from layerscope.records.tables import Table
 from layerscope.reports.html import thinning
 from layerscope.reports.html.counter_lanes import counter_lanes
@@ -37,54 +37,54 @@ class _Spans:
         return _Spans(*(column[chosen] for column in vars(self).values()))
 
 
-def why_no_timeline(recording: Recording) -> str | None:
-    if len(recording.samples) or any(len(getattr(recording, kind)) for kind in MOST_SPANS):
+def why_no_timeline(capture: CaptureData) -> str | None:
+    if len(capture.samples) or any(len(getattr(capture, kind)) for kind in MOST_SPANS):
         return None
-    if recording.averages:
+    if capture.averages:
         return "The source has averages only, with no single events to place in time."
     return "No event was recorded."
 
 
-def timeline(recording: Recording, summary: Summary, runs: list[Runs]) -> Json:
-    kept = _selection(recording, runs)
-    origin, end = _extent(recording)
-    names = SpanNames(recording, summary, runs)
+def timeline(capture: CaptureData, summary: Summary, runs: list[Runs]) -> Json:
+    kept = _selection(capture, runs)
+    origin, end = _extent(capture)
+    names = SpanNames(capture, summary, runs)
     outer = _nested([kept.scopes, kept.inferences], [names.scopes(kept.scopes), names.runs(kept.inferences)])
     bands, modules, which = module_bands(kept.executions, summary.networks)
     banded = _nested([bands], [names.modules(bands, modules, which)])
     inner = _nested([kept.executions], [names.layers(kept.executions)])
     device = _nested([kept.kernels], [names.kernels(kept.kernels)])
-    tracks, track_notes = _tracks(recording.tracks, [outer, banded, inner, device], origin)
-    counters, counter_notes = counter_lanes(recording, origin)
+    tracks, track_notes = _tracks(capture.tracks, [outer, banded, inner, device], origin)
+    counters, counter_notes = counter_lanes(capture, origin)
     return {
         "origin": origin / 1000,
         "length": max(end - origin, 1) / 1000,
         "names": names.entries,
         "tracks": tracks,
         "counters": counters,
-        "activity": _activity(recording, origin, end),
+        "activity": _activity(capture, origin, end),
         "landmarks": {
             index: {name: _window(table, origin) for name, table in thinning.landmarks(each).items()}
             for index, each in enumerate(runs)
         },
         "laidOut": any(entry.get("laidOut") for entry in names.entries),
-        "notes": _selection_notes(recording, kept) + _averaged_notes(recording) + track_notes + counter_notes,
+        "notes": _selection_notes(capture, kept) + _averaged_notes(capture) + track_notes + counter_notes,
     }
 
 
-def _selection(recording: Recording, runs: list[Runs]) -> Recording:
+def _selection(capture: CaptureData, runs: list[Runs]) -> CaptureData:
     kept: dict[str, Any] = {}
     for kind in ("executions", "kernels", "inferences"):
-        kept[kind] = table = getattr(recording, kind)
+        kept[kind] = table = getattr(capture, kind)
         if len(table) > MOST_SPANS[kind]:
             kept[kind] = thinning.best_ranked(table, _ranks(table, runs), MOST_SPANS[kind])
-    scopes = recording.scopes
+    scopes = capture.scopes
     if len(scopes) > MOST_SPANS["scopes"]:
         ranks = thinning.span_ranks(scopes)
         marked = [table[:1] for each in runs for table in thinning.landmarks(each).values()]
-        ranks[thinning.touching(scopes, np.concatenate([recording.inferences[:0], *marked]))] = 0
+        ranks[thinning.touching(scopes, np.concatenate([capture.inferences[:0], *marked]))] = 0
         scopes = thinning.best_ranked(scopes, ranks, MOST_SPANS["scopes"])
-    return replace(recording, scopes=scopes, **kept)
+    return replace(capture, scopes=scopes, **kept)
 
 
 def _ranks(table: Table, runs: list[Runs]) -> Column:
@@ -98,29 +98,27 @@ def _ranks(table: Table, runs: list[Runs]) -> Column:
     return ranks
 
 
-def _selection_notes(recording: Recording, kept: Recording) -> list[str]:
-    counts = {
-        noun: (len(getattr(kept, kind)), len(getattr(recording, kind))) for kind, noun in _NOUNS.items()
-    }
+def _selection_notes(capture: CaptureData, kept: CaptureData) -> list[str]:
+    counts = {noun: (len(getattr(kept, kind)), len(getattr(capture, kind))) for kind, noun in _NOUNS.items()}
     parts = [f"{shown:,} of {count:,} {noun}" for noun, (shown, count) in counts.items() if shown < count]
     if not parts:
         return []
     rule = (
         "the first, typical and slowest inferences" if len(kept.inferences) else "the first and the longest"
     )
-    if len(kept.inferences) and len(kept.scopes) < len(recording.scopes):
+    if len(kept.inferences) and len(kept.scopes) < len(capture.scopes):
         rule += ", and the first and longest scopes"
     return [f"This is a selection of {', '.join(parts)}: {rule}. Statistics cover everything."]
 
 
-def _averaged_notes(recording: Recording) -> list[str]:
-    return ["Layers whose source keeps only averages have no spans."] if recording.averages else []
+def _averaged_notes(capture: CaptureData) -> list[str]:
+    return ["Layers whose source keeps only averages have no spans."] if capture.averages else []
 
 
-def _extent(recording: Recording) -> tuple[int, int]:
-    tables = [getattr(recording, kind) for kind in MOST_SPANS]
-    starts = [recording.samples["time"], *(table["start"] for table in tables)]
-    ends = [recording.samples["time"], *(table["start"] + table["duration"] for table in tables)]
+def _extent(capture: CaptureData) -> tuple[int, int]:
+    tables = [getattr(capture, kind) for kind in MOST_SPANS]
+    starts = [capture.samples["time"], *(table["start"] for table in tables)]
+    ends = [capture.samples["time"], *(table["start"] + table["duration"] for table in tables)]
     return min(int(each.min()) for each in starts if len(each)), max(
         int(each.max()) for each in ends if len(each)
     )
@@ -173,9 +171,9 @@ def _row(spans: _Spans, origin: int) -> Json:
     }
 
 
-def _activity(recording: Recording, origin: int, end: int) -> list[float]:
+def _activity(capture: CaptureData, origin: int, end: int) -> list[float]:
     """For the strip above the timeline: the longest inference, or else span, in each slice of the capture."""
-    tables = (recording.inferences, recording.scopes, recording.executions, recording.kernels)
+    tables = (capture.inferences, capture.scopes, capture.executions, capture.kernels)
     spans = next((table for table in tables if len(table)), tables[0])
     scale = _OVERVIEW_BINS / (end - origin + 1)
     first, last = (

@@ -8,18 +8,18 @@ import numpy as np
 from layerscope.errors import FormatError
 from layerscope.formats.json_array import JsonArray
 from layerscope.formats.profiles import ProfileFormat
-from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS, Event, EventReader, Profile
+from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS, Event, EventReader, ParsedProfile
 from layerscope.formats.profiles.onnxruntime.kernels import with_kernels
 from layerscope.formats.source import Source
+from layerscope.formats.wording import plural
+from layerscope.records.capture_data import CaptureData, Item, build_capture
 from layerscope.records.definitions import Note, Track
 from layerscope.records.network import Network
-from layerscope.records.recording import Item, Recording, build_recording
-from layerscope.records.spelling import plural
 from layerscope.records.tables import NO_INFERENCE
 
 FORMAT_NAME = "onnxruntime"
 
-Describe = Callable[[Network, EventReader, Profile], Network]
+Describe = Callable[[Network, EventReader, ParsedProfile], Network]
 
 _SIGNS = re.compile(r'"cat"\s*:\s*"(?:Session|Node)"')
 _MOST_EVENTS = 1_000_000
@@ -33,7 +33,7 @@ def recognises(source: Source) -> bool:
     return bool(_SIGNS.search(source.text_head))
 
 
-def read_events(source: Source, describe: Describe | None = None) -> Recording:
+def read_events(source: Source, describe: Describe | None = None) -> CaptureData:
     """`describe` adds what a model knows: it returns the network, and may fill in the executions' work."""
     # A trace viewer saves the same events inside an object.
     events = JsonArray(source, Event, "traceEvents" if '"traceEvents"' in source.text_head else None)
@@ -61,7 +61,7 @@ def read_events(source: Source, describe: Describe | None = None) -> Recording:
     threads = np.union1d(profile.inferences["track"], profile.executions["track"]).tolist()
     items += [Track(id=tid, name=f"thread {tid}", pid=pid, tid=tid) for tid in threads]
     items += [*events.remarks(), *[_FULL] * (count - len(profile.kernels.start) == _MOST_EVENTS)]
-    return build_recording(FORMAT_NAME, items)
+    return build_capture(FORMAT_NAME, items)
 
 
 def _why_empty(events: JsonArray[Event], reader: EventReader) -> str:
@@ -72,7 +72,7 @@ def _why_empty(events: JsonArray[Event], reader: EventReader) -> str:
     return "Run the model before end_profiling()"
 
 
-def _forget_unfinished_run(profile: Profile) -> None:
+def _forget_unfinished_run(profile: ParsedProfile) -> None:
     """New versions list a run before its nodes, so a cut can leave it with only some, and lower the means."""
     inference, runs = profile.executions["inference"], len(profile.inferences)
     calls = np.bincount(inference[inference != NO_INFERENCE], minlength=runs)
@@ -80,7 +80,7 @@ def _forget_unfinished_run(profile: Profile) -> None:
         inference[inference == runs - 1] = NO_INFERENCE
 
 
-def _outside_runs(profile: Profile) -> Iterator[str]:
+def _outside_runs(profile: ParsedProfile) -> Iterator[str]:
     outside = int((profile.executions["inference"] == NO_INFERENCE).sum())
     if outside and len(profile.inferences):
         yield f"Left out, as they are in no whole run: {plural(outside, 'layer call')}."

@@ -94,7 +94,7 @@ class Kernels:
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class ParsedProfile:
     inferences: Table
     executions: Table
     calls: list[Call]
@@ -160,7 +160,7 @@ class EventReader:
         number = self._kernel_kinds.setdefault(kind, len(self._kernel_kinds))
         self._kernel_rows.extend((event.ts, event.dur, beside, number))
 
-    def take(self, origin_ns: int = 0) -> Profile:
+    def take(self, origin_ns: int = 0) -> ParsedProfile:
         """What was added since the last call. Inferences are numbered from 0 in the order of their starts."""
         rows = np.frombuffer(self._rows, np.int64).reshape(-1, 4)
         signatures = [(*key[:-1], shapes) for key, shapes in zip(self._signatures, self._shapes, strict=True)]
@@ -171,7 +171,7 @@ class EventReader:
         calls, call = self._identify(nodes, parent, signatures)
         layer = np.array([each.layer for each in calls], np.uint32)[call]
         run = run_of(nodes, runs, layer, parent)
-        return Profile(
+        return ParsedProfile(
             make_table(INFERENCES, **_spans(runs, origin_ns), number=np.arange(len(runs)), profiled=True),
             make_table(EXECUTIONS, **_spans(nodes, origin_ns), layer=layer, inference=run),
             calls,

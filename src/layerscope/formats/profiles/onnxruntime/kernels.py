@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from layerscope.formats.profiles.onnxruntime.events import NO_NODE, Kernels, Profile
+from layerscope.formats.profiles.onnxruntime.events import NO_NODE, Kernels, ParsedProfile
+from layerscope.records.capture_data import Item
 from layerscope.records.definitions import Label, Track
 from layerscope.records.network import Layer, Network
-from layerscope.records.recording import Item
 from layerscope.records.tables import KERNELS, NO_INFERENCE, make_table
 
 _LAST_TRACK = (1 << 32) - 1
 """Threads are tracks by their own ids, so streams count down from here."""
 
 
-def with_kernels(network: Network, profile: Profile) -> Iterator[Item]:
+def with_kernels(network: Network, profile: ParsedProfile) -> Iterator[Item]:
     """The network, which gains a layer for each kernel that no node launched, and its kernels."""
     kernels, executions = profile.kernels, profile.executions
     if not kernels.duration.any():

@@ -9,10 +9,10 @@ from layerscope.formats.profiles import CUT_SHORT, ProfileFormat
 from layerscope.formats.profiles.openvino import tables
 from layerscope.formats.profiles.openvino.tables import Counter, CounterTable
 from layerscope.formats.source import Source
+from layerscope.formats.wording import duration
+from layerscope.records.capture_data import CaptureData, Item, build_capture
 from layerscope.records.definitions import Note
 from layerscope.records.network import Layer, LayerAverage, Network
-from layerscope.records.recording import Item, Recording, build_recording
-from layerscope.records.spelling import duration
 
 _READERS = {
     tables.CSV_HEADER: tables.csv_tables,
@@ -30,7 +30,7 @@ def _recognises(source: Source) -> bool:
     return is_likely and any(signature.search(source.text_head) for signature in _READERS)
 
 
-def _read(source: Source) -> Recording:
+def _read(source: Source) -> CaptureData:
     found = next(read for signature, read in _READERS.items() if signature.search(source.text_head))(source)
     whole = [table for table in found if table.closed]
     requests = whole or found
@@ -51,7 +51,7 @@ def _read(source: Source) -> Recording:
     notes = (f"Times are the mean of {len(requests)} infer requests' counters.",) * (len(requests) > 1)
     items: list[Item] = [*averaged_network(Network(name=source.stem, engine="openvino", notes=notes), rows)]
     items += [CUT_SHORT] if len(whole) < len(found) else filter(None, map(_mismatch, whole))
-    return build_recording("openvino", items)
+    return build_capture("openvino", items)
 
 
 def _mismatch(table: CounterTable) -> Note | None:

@@ -11,9 +11,9 @@ from layerscope.formats.averaged import averaged_network
 from layerscope.formats.profiles import CUT_SHORT, ProfileFormat
 from layerscope.formats.profiles.tflite.log import HEADER, Benchmark, LogReader, Row, Section
 from layerscope.formats.source import Source
+from layerscope.records.capture_data import CaptureData, Item, build_capture
 from layerscope.records.definitions import Note
 from layerscope.records.network import Averages, Layer, LayerAverage, Network
-from layerscope.records.recording import Item, Recording, build_recording
 
 _OUTPUTS = re.compile(r"\[(.*)\](?::\d+)?")
 _CONTROL_FLOW = {"WHILE", "IF", "CALL_ONCE", "STABLEHLO_WHILE", "STABLEHLO_COMPOSITE", "STABLEHLO_CASE"}
@@ -29,7 +29,7 @@ def _recognises(source: Source) -> bool:
     return source.mentions("called") and bool(HEADER.search(source.text_head))
 
 
-def _read(source: Source) -> Recording:
+def _read(source: Source) -> CaptureData:
     benchmarks, ended = LogReader(source.name).read(source.text())
     items: list[Item] = []
     for number, benchmark in enumerate(benchmarks):
@@ -41,7 +41,7 @@ def _read(source: Source) -> Recording:
             f"{source.name} has no whole row of the Run Order table of the regular runs: it is cut short, or "
             "holds only the initialisation or the summaries. Give all that --enable_op_profiling=true writes."
         )
-    return build_recording("tflite", items + [CUT_SHORT] * (not ended))
+    return build_capture("tflite", items + [CUT_SHORT] * (not ended))
 
 
 def _missing(section: Section) -> Note | None:

@@ -12,11 +12,11 @@ from layerscope.formats.profiles.torch_trace.events import Event, Trace
 from layerscope.formats.profiles.torch_trace.kernels import launchers
 from layerscope.formats.profiles.torch_trace.operators import Operators, by_first_appearance
 from layerscope.formats.source import Source
+from layerscope.formats.wording import plural
+from layerscope.records.capture_data import CaptureData, Item, build_capture
 from layerscope.records.definitions import CounterKind, Label, Loss, Machine, Series, Track
 from layerscope.records.lookup import Column, span_at
 from layerscope.records.network import Layer, Network
-from layerscope.records.recording import Item, Recording, build_recording
-from layerscope.records.spelling import plural
 from layerscope.records.tables import INFERENCES, KERNELS, NO_INFERENCE, SAMPLES, SCOPES, Table, make_table
 
 FORMAT_NAME = "torch"
@@ -25,7 +25,7 @@ FORMAT_NAME = "torch"
 _DEVICES = {0: "CPU", 1: "GPU", 6: "GPU", 12: "XPU", 13: "MPS", 15: "HPU", 19: "MTIA"}
 
 
-def read_trace(source: Source) -> Recording:
+def read_trace(source: Source) -> CaptureData:
     is_object = any(f'"{key}"' in source.text_head for key in ("traceEvents", "schemaVersion"))
     events, trace = JsonArray(source, Event, key="traceEvents" if is_object else None), Trace()
     for batch in events:
@@ -34,7 +34,7 @@ def read_trace(source: Source) -> Recording:
     if not (trace.tracks or trace.memory):
         reason = "Record one around the model's calls" if events.closed else "It is cut short: copy it again"
         raise FormatError(f"{source.name} is a torch.profiler trace with no operator or kernel. {reason}.")
-    return build_recording(FORMAT_NAME, _items(trace, source.stem, events))
+    return build_capture(FORMAT_NAME, _items(trace, source.stem, events))
 
 
 def _items(trace: Trace, name: str, events: JsonArray[Event]) -> Iterator[Item]:

@@ -14,9 +14,9 @@ from layerscope.formats.profiles import CUT_SHORT, ProfileFormat
 from layerscope.formats.profiles.trtexec.names import describe
 from layerscope.formats.saved_text import prefix_remover
 from layerscope.formats.source import Source
+from layerscope.records.capture_data import CaptureData, Item, build_capture
 from layerscope.records.definitions import Loss, Note
 from layerscope.records.network import LayerAverage, Network
-from layerscope.records.recording import Item, Recording, build_recording
 
 _JSON = re.compile(r'"(?:timeMs|averageMs)"\s*:')
 _COUNT_FIRST = re.compile(r'\s*\[\s*\{\s*"count"\s*:\s*\d+\s*\}')
@@ -52,7 +52,7 @@ def _recognises(source: Source) -> bool:
     return _is_json(source) or bool(_TABLE.search(source.text_head))
 
 
-def _read(source: Source) -> Recording:
+def _read(source: Source) -> CaptureData:
     if _is_json(source):
         array = JsonArray(source, _Row)
         rows, remarks = [row for batch in array for row in batch], list(array.remarks())
@@ -73,7 +73,7 @@ def _read(source: Source) -> Recording:
         *averaged_network(Network(name=source.stem, engine="tensorrt"), layers, count),
         *remarks,
     ]
-    return build_recording("trtexec", items)
+    return build_capture("trtexec", items)
 
 
 def _average(calls: Sequence[_Row], count: int | None) -> LayerAverage:

@@ -1,0 +1,45 @@
+"""Cuts a recording down to a range of its inferences."""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from layerscope.analysis.runs import select_runs
+from layerscope.errors import UsageError
+from layerscope.records.capture_data import CaptureData
+from layerscope.records.tables import Table, owning_inferences
+
+
+def keep_inferences(capture: CaptureData, wanted: range) -> CaptureData:
+    """Keep those runs of each network, counted from 0 in time order, and what happened while they ran."""
+    if not isinstance(wanted, range):
+        raise UsageError(f"Cannot pick the inferences {wanted!r}. Give a range, such as range(10, 20).")
+    if not len(capture.inferences):
+        raise UsageError("The source does not tell one inference from another, so no range can be picked.")
+    if wanted.start < 0 or wanted.step < 1:
+        raise UsageError(f"Cannot pick the inferences {wanted}. Count upwards, from 0 or more.")
+    pick = slice(wanted.start, wanted.stop, wanted.step)
+    every = [select_runs(capture, network) for network in capture.networks]
+    inferences = np.concatenate([runs.every[pick] for runs in every])
+    if not wanted or not len(inferences):
+        last = max(len(runs.every) for runs in every) - 1
+        raise UsageError(f"No inference is in that range. The source has inferences 0-{last}.")
+    begin, end = inferences["start"].min(), (inferences["start"] + inferences["duration"]).max()
+    scopes, samples = capture.scopes, capture.samples
+    return replace(
+        capture,
+        networks=[
+            structs.replace(network, warmup=len(range(runs.warmup)[pick]))
+            for network, runs in zip(capture.networks, every, strict=True)
+        ],
+        inferences=inferences,
+        executions=_of(inferences, capture.executions),
+        kernels=_of(inferences, capture.kernels),
+        scopes=scopes[(scopes["start"] < end) & (scopes["start"] + scopes["duration"] > begin)],
+        samples=samples[(samples["time"] >= begin) & (samples["time"] <= end)],
+    )
+
+
+def _of(inferences: Table, rows: Table) -> Table:
+    return rows[np.flatnonzero(owning_inferences(inferences, rows) >= 0)]

@@ -1,0 +1,72 @@
+"""Opens a capture or another tool's profile, whose format is recognised by its content."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from layerscope.armnn import profiler_output
+from layerscope.armnn.stream import file_reader
+from layerscope.errors import FormatError
+from layerscope.formats.profiles import ProfileFormat, engine_formats
+from layerscope.formats.source import Source
+from layerscope.formats.unknown import explain_unknown
+from layerscope.records.capture_data import CaptureData
+from layerscope.records.definitions import Note
+
+_BROKEN_GZIP = Note(text="The gzip stream is cut short or damaged. What it holds was read.", incomplete=True)
+
+
+def profile_formats() -> list[ProfileFormat]:
+    return [profiler_output.FORMAT, file_reader.FORMAT, *engine_formats()]
+
+
+def is_profile(path: Path) -> bool:
+    """Whether `read_profile` knows the file's format. A pipe is taken for one, and left unread."""
+    try:
+        return path.is_fifo() or _recognise(Source(path)) is not None
+    except OSError:
+        return False
+
+
+def read_profile(
+    path: Path, read: Callable[[ProfileFormat, Source], CaptureData] | None = None
+) -> CaptureData:
+    """Read a capture or another tool's profile, known by its content. `read` replaces the format's own."""
+    try:
+        with _rereadable(path) as source:
+            if not (found := _recognise(source)):
+                raise explain_unknown(source, [each.title for each in profile_formats()])
+            capture = read(found, source) if read else found.read(source)
+    except IsADirectoryError:
+        raise FormatError(f"{path} is a folder. Name the profile inside it.") from None
+    except OSError as error:
+        raise FormatError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if source.damaged and capture.complete:
+        return replace(capture, notes=[*capture.notes, _BROKEN_GZIP])
+    return capture
+
+
+def _recognise(source: Source) -> ProfileFormat | None:
+    formats = profile_formats()
+
+    def match() -> ProfileFormat | None:
+        return next((each for each in formats if each.recognises(source)), None)
+
+    if (found := match()) or "\0" in source.text_head:
+        return found
+    return next(filter(None, (match() for _ in source.look_further())), None)
+
+
+@contextmanager
+def _rereadable(path: Path) -> Iterator[Source]:
+    """A pipe, as in `report <(adb shell cat …)`, can be read only once, so it is copied."""
+    if not path.is_fifo():
+        yield Source(path)
+        return
+    with tempfile.NamedTemporaryFile() as copy, path.open("rb") as pipe:
+        shutil.copyfileobj(pipe, copy)
+        copy.flush()
+        yield Source(Path(copy.name), str(path))

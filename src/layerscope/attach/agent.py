@@ -1,0 +1,249 @@
+"""One process's share in a profile: its hooks and, once it has something to record, its part of the file."""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from layerscope.attach import exits
+from layerscope.attach.control_folder import ControlFolder, Settings
+from layerscope.attach.import_hooks import ImportHook
+from layerscope.recorder import counters, switch
+
+if TYPE_CHECKING:
+    from layerscope.attach.process_capture import ProcessCapture
+    from layerscope.engine.watching import Watcher
+    from layerscope.records.network import Network
+    from layerscope.runtime.registry import BackendRegistry
+    from layerscope.service.network_log import NetworkLog
+
+_POOL_MODULE = "multiprocessing.pool"
+_FOLLOW_SECONDS = 0.05
+_LONGEST_CLOSE_SECONDS = 10.0
+
+_current: "Agent | None" = None
+
+
+def current_agent() -> "Agent | None":
+    if _current and _current.has_ended():
+        _current.close()
+    return _current
+
+
+def join_profile(folder: str) -> None:
+    """Take part in the profile of the process that started this one."""
+    control = ControlFolder(folder)
+    if control.state() != "ended":
+        Agent(control.join(), control, leads=False).attach()
+
+
+class Agent:
+    """The process that `leads` starts the file. The others follow its pauses and its end, on the board."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        control: ControlFolder | None,
+        *,
+        leads: bool,
+        registry: "BackendRegistry | None" = None,
+    ) -> None:
+        self.settings, self.control, self.leads = settings, control, leads
+        self.paused = self.closed = self._forked = self._starting = False
+        self.part: ProcessCapture | None = None
+        self._registry = registry
+        self._watcher: Watcher | None = None
+        self._lock = threading.RLock()
+        self._hook = ImportHook([*settings.engine_modules, _POOL_MODULE], self._imported)
+        self._undo: list[Callable[[], object]] = [self._hook.remove, partial(atexit.unregister, self.close)]
+
+    def attach(self) -> None:
+        """Raises LayerscopeError if this process leads and cannot start."""
+        global _current
+        self._sleep()
+        if self.leads:
+            try:
+                self._start()
+            except BaseException:
+                switch.end()
+                raise
+        _current = self
+        atexit.register(self.close)
+        self._hook.install()
+
+    def wake(self) -> None:
+        """Start this process's part of the capture, unless that is done."""
+        with self._lock:
+            if self.part or self.closed or self._starting:
+                return
+            with _harmless():
+                if not self.has_ended():
+                    self._start()
+            if not self.part:
+                self.close()
+
+    def has_ended(self) -> bool:
+        return not self.leads and (self.control is None or self.control.state() == "ended")
+
+    def set_paused(self, paused: bool) -> None:
+        with self._lock:
+            if self.closed or paused == self.paused:
+                return
+            self.paused = paused
+            switch.set_recording(not paused)
+            if self._watcher:
+                self._watcher.set_paused(paused)
+            if self.part:
+                self.part.set_paused(paused)
+
+    def flush(self) -> None:
+        """Write everything so far, the layers of open windows too."""
+        if self._watcher:
+            self._watcher.close_windows()
+        if self.part:
+            self.part.flush()
+
+    def close(self) -> None:
+        global _current
+        with self._lock:
+            closing, self.closed = not self.closed, True
+        if not closing:
+            # The process must not exit while the follower is closing.
+            self._finished.wait(_LONGEST_CLOSE_SECONDS)
+            return
+        switch.set_recording(False)
+        try:
+            for step in (*self._undo, *(each.close for each in (self._watcher, self.part) if each)):
+                with _harmless():
+                    step()
+        finally:
+            switch.end()
+            if self.control and not self.leads:
+                self.control.set_writing(False)
+            _current = None
+            self._finished.set()
+
+    def restart_in_child(self) -> None:
+        """The parent's Runtime has let go of its file by itself. The hooks stay."""
+        global _current
+        self._lock, self.part, self.leads = threading.RLock(), None, False
+        self._sleep()
+        if self.closed:
+            switch.end()
+            _current = None
+            self._finished.set()
+            return
+        if not self._forked:
+            exits.call_before_os_exit(self.close)
+        self._forked, self._starting, self.paused = True, False, False
+        if self._watcher:
+            self._watcher.restart_in_child()
+
+    def _sleep(self) -> None:
+        self._finished = threading.Event()
+        self._baseline = counters.readings()
+        switch.begin()
+        switch.sleep(self.wake)
+
+    def _start(self) -> None:
+        self._starting = True
+        paused = not self.leads and self.control is not None and self.control.state() == "paused"
+        # Other threads record from now on, and their rows wait while the rest of us is imported.
+        switch.set_recording(not paused)
+        from layerscope.attach.process_capture import ProcessCapture
+        from layerscope.service.threads import start_thread
+
+        self.part = ProcessCapture(
+            self.settings, self._backends(), self._baseline, first=self.leads, forked=self._forked
+        )
+        self.set_paused(paused)
+        if self.control and not self.leads:
+            self.control.set_writing(True)
+            start_thread(partial(self._follow, self.control, "paused" if paused else "recording"))
+
+    def _follow(self, control: ControlFolder, known: str) -> None:
+        while not self.closed:
+            time.sleep(_FOLLOW_SECONDS)
+            if (state := control.state()) == "ended":
+                self.close()
+            elif state != known:
+                known = state
+                self.set_paused(state == "paused")
+
+    def _backends(self) -> "BackendRegistry":
+        from layerscope.runtime.registry import BackendRegistry
+
+        if self._registry is None:
+            self._registry = BackendRegistry.installed()
+        return self._registry
+
+    def _imported(self, name: str, module: ModuleType) -> None:
+        if name == _POOL_MODULE:
+            self._undo.append(exits.end_idle_pools_gently(module))
+            return
+        with _harmless():
+            from layerscope.engine.backend import engines_among
+
+            watcher = self._watch()
+            for backend in engines_among(self._backends()):
+                if name in backend.engine_modules:
+                    with watcher.guard:
+                        watcher.at_close(backend.watch(module, watcher))
+
+    def _watch(self) -> "Watcher":
+        from layerscope.engine.schedule import LayerWindow
+        from layerscope.engine.watching import Watcher
+
+        with self._lock:
+            if not self._watcher:
+                window = LayerWindow(**self.settings.window)
+                self._watcher = Watcher(
+                    add_network=self._add_network, adopt=self._adopt, window=window, note=self._note
+                )
+                self._watcher.set_paused(self.paused)
+            return self._watcher
+
+    def _add_network(self, network: "Network") -> "NetworkLog":
+        from layerscope.service.network_log import NetworkLog
+
+        self.wake()
+        return (
+            self.part.runtime.service.add_network(network)
+            if self.part
+            else NetworkLog(network, lambda _: None)
+        )
+
+    def _adopt(self, recorder: "NetworkLog") -> None:
+        self.wake()
+        if self.part:
+            self.part.runtime.service.adopt(recorder)
+
+    def _note(self, text: str) -> None:
+        self.wake()
+        if self.part:
+            self.part.note(text)
+
+
+@contextmanager
+def _harmless() -> Iterator[None]:
+    """A failure of ours costs the profile, never the program."""
+    try:
+        yield
+    except Exception as error:
+        import logging
+
+        logging.getLogger(__name__).warning("layerscope could not record process %d: %r", os.getpid(), error)
+
+
+def _after_fork() -> None:
+    if _current:
+        with _harmless():
+            _current.restart_in_child()
+
+
+os.register_at_fork(after_in_child=_after_fork)

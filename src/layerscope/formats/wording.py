@@ -1,0 +1,44 @@
+"""Numbers and names as people read them, for messages and reports."""
+
+UNKNOWN = "–"
+
+
+def significant(value: float) -> str:
+    """Three significant digits, or all of those before the point."""
+    size = abs(float(f"{value:.3g}"))
+    if 0 < size < 0.01:
+        return f"{value:.2g}"
+    return f"{value:,.{0 if size >= 100 or not size else 1 if size >= 10 else 2}f}"
+
+
+def duration(microseconds: float | None) -> str:
+    if microseconds is None:
+        return UNKNOWN
+    size = abs(microseconds)
+    unit, scale = ("s", 1e6) if size >= 999_500 else ("ms", 1e3) if size >= 999.5 else ("µs", 1)
+    return f"{significant(round(microseconds / scale, 2 if scale == 1 else 6))} {unit}"
+
+
+def quantity(value: float | None, unit: str = "") -> str:
+    """With a decimal prefix: 4.09 GMAC, 12.5 MB."""
+    if value is None:
+        return UNKNOWN
+    for prefix, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(value) >= scale * (1 if unit else 100 if prefix == "k" else 1):
+            return f"{significant(value / scale)} {prefix}{unit}"
+    return f"{f'{value:,.0f}' if float(value).is_integer() else significant(value)} {unit}".rstrip()
+
+
+def percent(fraction: float | None) -> str:
+    return UNKNOWN if fraction is None else f"{fraction:.1%}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Control and formatting characters become escapes, so that a name cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,0 +1,115 @@
+"""Forks the processes that models are measured in, and ends them when their parent goes.
+
+Importing takes far longer than loading a small model, so it is done once, in a process that loads none.
+That process is started as a module and not by multiprocessing, which would run the user's script again.
+"""
+
+import importlib
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle, send_handle
+
+_LAST_WORDS = 1000
+
+Job = Callable[[Connection], None]
+
+
+class ForkServer:
+    def __init__(self, modules: Iterable[str]) -> None:
+        """`modules` are imported ahead, if they can be. They must be safe to fork."""
+        self._connection, theirs = multiprocessing.Pipe()
+        with ExitStack() as stack, theirs:
+            stack.enter_context(self._connection)
+            # Whatever an engine leaves in its temporary folder goes with the nursery, however that ends.
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="layerscope-"))
+            self._output = stack.enter_context(tempfile.TemporaryFile("a+b"))
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), folder, *modules],
+                env=os.environ
+                | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "TMPDIR": folder},
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                process_group=0,  # Ctrl-C is ours to handle.
+            )
+            self._resources = stack.pop_all()
+
+    def fork(self, job: Job) -> tuple[int | None, Connection]:
+        """A process that does `job`, and a line to it. If the nursery has died, None and a closed line."""
+        ours, theirs = multiprocessing.Pipe()
+        with theirs, suppress(EOFError, ConnectionError):
+            self._connection.send(job)
+            send_handle(self._connection, theirs.fileno(), self._process.pid)
+            return self._connection.recv(), ours
+        return None, ours
+
+    def end(self, pid: int | None) -> int | None:
+        """Kill a process, unless it has ended already, and return its exit status if that is known."""
+        with suppress(EOFError, ConnectionError):
+            self._connection.send(pid)
+            status: int = self._connection.recv()
+            return status
+        return None
+
+    def last_words(self) -> str:
+        self._output.seek(0)
+        return self._output.read().decode(errors="replace")[-_LAST_WORDS:].strip()
+
+    def close(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of the dead.
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._resources.close()
+
+
+def _serve(parent: Connection) -> None:
+    children = {}
+    while True:
+        request = parent.recv()
+        if callable(request):
+            with Connection(recv_handle(parent)) as line:
+                child = multiprocessing.get_context("fork").Process(
+                    target=_work, args=(request, line, parent)
+                )
+                child.start()
+            children[child.pid] = child
+            parent.send(child.pid)
+        else:
+            child = children[request]
+            child.kill()
+            child.join()
+            parent.send(child.exitcode)
+
+
+def _work(job: Job, line: Connection, parent: Connection) -> None:
+    parent.close()
+    job(line)
+
+
+def _main(descriptor: str, folder: str, *modules: str) -> None:
+    """A stopped process cannot notice that the parent was killed. This one is never stopped, so it does."""
+    # The kernel hangs up on an orphaned group with a stopped member, which would end it before it tidies up.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        for module in modules:
+            with suppress(Exception):  # The child that needs it says what is wrong.
+                importlib.import_module(module)
+        _serve(Connection(int(descriptor)))
+    finally:
+        for child in multiprocessing.active_children():
+            child.kill()
+            child.join()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -1,0 +1,261 @@
+"""What every engine backend must do, on one small network that each has in its own format."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import uuid
+from collections.abc import Mapping
+
+import numpy as np
+import pytest
+
+import layerscope as ls
+from layerscope.runtime.inputs import InputRequest
+from layerscope.runtime.runtime import Runtime
+
+from support.command import cli_json, cli_process, command_line, refusal
+from support.engine_models import (
+    ENGINES,
+    PLANTED_MACS,
+    PLANTED_NODES,
+    attributed_share,
+    network_of,
+    plain_runner,
+    planted_input,
+    planted_model,
+    planted_output,
+)
+from support.needs import ROOT
+
+RUNS = 24
+SUFFIXES = {"onnxruntime": ".onnx", "litert": ".tflite", "torch": ".pt2", "openvino": ".xml"}
+WITH_SINGLE_RUNS = ("onnxruntime", "litert", "torch")
+WITH_LAYERS_IN_A_PROGRAM = ("onnxruntime", "torch", "openvino")
+
+PROGRAM = """
+import sys
+from support.engine_models import plain_runner, planted_input
+run = plain_runner(*sys.argv[1:3])
+print(sum(float(run(planted_input()).sum()) for _ in range(12)))
+"""
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(engine, tmp_path_factory):
+    return planted_model(engine, tmp_path_factory.mktemp(engine))
+
+
+@pytest.fixture(scope="module")
+def saved(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("capture") / "planted.lsc"
+    ls.run(model, runs=RUNS, warmup=3, threads=1, output=path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def network(saved):
+    return network_of(ls.load(saved))
+
+
+def only_array(outputs):
+    while isinstance(outputs, Mapping | list | tuple):
+        (outputs,) = outputs.values() if isinstance(outputs, Mapping) else outputs
+    return np.asarray(outputs).copy()
+
+
+def with_our_tests():
+    return {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
+
+
+def assert_the_books_balance(network):
+    layer_time = sum(layer["mean_us"] for layer in network["layers"])
+    total = layer_time - network["overlap_us"] + network["unattributed_us"]
+    assert total == pytest.approx(network["profiled_us"])
+    # The remainder is what makes them balance, so it must be a true one.
+    assert 0 < layer_time - network["overlap_us"] <= network["profiled_us"] + len(network["layers"])
+    assert sum(layer["share"] for layer in network["layers"]) == pytest.approx(1)
+
+
+def test_the_engine_is_chosen_from_the_file(engine, network):
+    assert network["engine"] == engine
+    assert network["engine_version"][0].isdigit()
+    assert network["threads"] == 1
+
+
+def test_plain_and_profiled_runs_are_counted_apart_from_warm_up(network):
+    assert (network["latency"]["count"], network["profiled_inferences"]) == (RUNS, RUNS)
+    assert (network["warmup"], network["inferences"]) == (3, 2 * RUNS + 3)
+    assert network["load_us"] > 0
+    assert network["first_run_us"] > 0
+
+
+def test_the_books_balance(network):
+    assert_the_books_balance(network)
+
+
+def test_shares_are_corrected(network):
+    assert network["basis"] == "corrected"
+    assert all(layer["corrected_us"] >= 0 for layer in network["layers"])
+
+
+def test_the_planted_layer_ranks_first(model, network):
+    # A mean on a busy machine can be upset by one long pause, but not three times running.
+    again = (network_of(ls.run(model, runs=RUNS, warmup=3, threads=1)) for _ in range(2))
+    tries = itertools.chain([network], again)
+    assert any(
+        max(each["layers"], key=lambda layer: layer["share"])["sources"][0] == "heavy" for each in tries
+    )
+
+
+def test_sources_are_the_nodes_of_the_model(network):
+    named = {name for layer in network["layers"] for name in (*layer["sources"], *layer["serves"])}
+    assert named == set(PLANTED_NODES)
+    assert attributed_share(network) == pytest.approx(1)
+
+
+def test_each_product_is_counted_once_under_its_own_name(network):
+    counted = [(layer["sources"][0], layer["macs"]) for layer in network["layers"] if layer["macs"]]
+    assert counted == list(PLANTED_MACS.items())
+    assert network["macs"] == sum(PLANTED_MACS.values())
+
+
+def test_bytes_cover_the_input_weights_and_output(network):
+    (heavy,) = (layer for layer in network["layers"] if layer["macs"] == PLANTED_MACS["heavy"])
+    assert heavy["bytes"] == 4 * (64 * 512 + 512 * 768 + 64 * 768)
+
+
+def test_connections_lead_from_the_first_product_to_the_last(network):
+    first, heavy, last = (at for at, layer in enumerate(network["layers"]) if layer["macs"])
+    reached = {first}
+    for producer, consumer in sorted(network["connections"]):
+        assert producer != consumer
+        if producer in reached:
+            reached.add(consumer)
+    assert {heavy, last} <= reached
+    assert [first, last] not in map(list, network["connections"])
+
+
+def test_percentiles_are_given_only_where_single_runs_are_known(engine, network):
+    known = {layer["median_us"] is not None and layer["p95_us"] is not None for layer in network["layers"]}
+    assert known == {engine in WITH_SINGLE_RUNS}
+
+
+def test_profiled_outputs_equal_those_of_an_unprofiled_run(engine, model):
+    unprofiled = plain_runner(engine, model)(planted_input())
+    with Runtime() as runtime:
+        loaded = runtime.load(model, threads=1)
+        bound = loaded.run_first(InputRequest(given=planted_input()))
+        outputs = [loaded.run_plain(bound)[0], loaded.run_profiled(bound), loaded.run_profiled(bound)]
+    for each in outputs:
+        np.testing.assert_array_equal(only_array(each), unprofiled)
+    # OpenVINO works in 16 bits on processors that have them.
+    np.testing.assert_allclose(unprofiled, planted_output(), atol=0.05)
+
+
+def test_the_report_of_a_saved_capture_is_the_same(saved, network):
+    assert cli_json("report", saved)["networks"][0]["layers"] == json.loads(json.dumps(network["layers"]))
+
+
+def test_a_run_leaves_no_temporary_files(model, tmp_path, monkeypatch, uncalibrated):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert network_of(ls.run(model, runs=2, warmup=1))["layers"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unknown_option_is_refused(model):
+    assert "turbo" in refusal("run", model, "--option", "turbo=1")
+
+
+def test_a_wrong_input_shape_is_refused(model):
+    np.savez("inputs.npz", np.ones((3, 5), np.float32))
+    assert "3x5" in refusal("run", model, "--inputs", "inputs.npz")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "no file"),
+        (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"Not found. " * 20, "model"),
+    ],
+)
+def test_a_file_that_is_no_model_is_refused(engine, model, tmp_path, content, cause):
+    path = tmp_path / f"bad{SUFFIXES[engine]}"
+    if content is not None:
+        path.write_bytes(content)
+    message = " ".join(refusal("run", path.name).split())
+    assert cause in message
+    assert path.name in message
+
+
+def test_choosing_a_backend_loads_no_engine():
+    code = (
+        "import pathlib, sys, layerscope as ls\n"
+        "print(sorted(b.id for b in ls.BackendRegistry.installed() if hasattr(b, 'watch') and "
+        "not b.accepts(pathlib.Path('a.txt'))))\n"
+        "print({'onnxruntime', 'ai_edge_litert', 'torch', 'openvino'} & set(sys.modules))"
+    )
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert printed.splitlines() == [str(sorted(ENGINES)), "set()"]
+
+
+def assert_recorded(engine, network, runs):
+    assert (network["engine"], network["inferences"]) == (engine, runs)
+    if engine in WITH_LAYERS_IN_A_PROGRAM:
+        assert_the_books_balance(network)
+        assert {name for layer in network["layers"] for name in layer["sources"]} == set(PLANTED_NODES)
+        assert network["macs"] == sum(PLANTED_MACS.values())
+    else:
+        assert network["latency"]["count"] + network["warmup"] == runs
+        assert not network["layers"]
+
+
+def test_profile_records_a_program_and_changes_no_output(engine, model):
+    expected = plain_runner(engine, model)(planted_input())
+    with ls.profile("app.lsc", layer_runs=8):
+        run = plain_runner(engine, model)
+        outputs = [run(planted_input()) for _ in range(20)]
+    outputs.append(run(planted_input()))
+    assert_recorded(engine, network_of(ls.load("app.lsc")), 20)
+    for each in outputs:
+        np.testing.assert_array_equal(each, expected)
+
+
+def test_profile_times_a_model_that_was_loaded_before_it(engine, model):
+    run = plain_runner(engine, model)
+    with ls.profile("app.lsc", layer_runs=0):
+        for _ in range(5):
+            run(planted_input())
+    network = network_of(ls.load("app.lsc"))
+    assert network["latency"]["count"] + network["warmup"] == network["inferences"] == 5
+
+
+def test_record_profiles_an_unmodified_program(engine, model):
+    program = [sys.executable, "-c", PROGRAM, engine, model]
+    result = cli_process("record", "-o", "app.lsc", "--", *program, env=with_our_tests())
+    assert result.returncode == 0, result.stderr
+    assert float(result.stdout.split()[0]) == pytest.approx(12 * planted_output().sum(), rel=0.05)
+    assert_recorded(engine, network_of(ls.load("app.lsc")), 12)
+
+
+def test_connect_sends_each_inference_and_the_layers_that_have_a_timeline(engine, model):
+    socket = f"layerscope-test-{uuid.uuid4().hex}"
+    run = command_line(
+        "run", model, "--runs", 5, "--warmup", 2, "-o", "own.lsc", "--connect", "--socket", socket
+    )
+    result = cli_process("listen", "--socket", socket, "-o", "heard.lsc", "--", *run, env=with_our_tests())
+    assert result.returncode == 0, result.stderr
+    own, heard = (network_of(ls.load(name)) for name in ("own.lsc", "heard.lsc"))
+    assert heard["inferences"] == own["inferences"] == 12
+    sent = own["layers"] if engine in WITH_SINGLE_RUNS else []
+    timed = [layer for layer in heard["layers"] if layer["calls"]]
+    assert len(timed) == len(sent)
+    assert all(ours["name"] in theirs["name"] for ours, theirs in zip(sent, timed, strict=True))
