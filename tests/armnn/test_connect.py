@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import layerscope as ls
-from layerscope.armnn.client import channels, connect, sockets
+from layerscope.armnn import sockets
+from layerscope.armnn.client import channels, connect
 from layerscope.armnn.client.connect import Connect, connector_for
 from layerscope.errors import OutputError, UsageError
 from layerscope.protocol import messages, packets, static_guid

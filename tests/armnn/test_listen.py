@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 import layerscope as ls
-from layerscope.armnn.client import sockets
+from layerscope.armnn import sockets
 from layerscope.armnn.client.connect import Connect, connector_for
 from layerscope.armnn.host import server
 from layerscope.protocol import Decoder, packets

@@ -300,7 +300,7 @@ def test_odd_names_are_kept():
         for name in ("", "日本\n", "bad \udcff", Stage.READ, "read", "x" * 5000):
             with ls.scope(name):
                 pass
-    assert calls(PATH) == {"": 1, "日本\n": 1, "bad ?": 1, "read": 2, "x" * scopes.MOST_NAME_LENGTH: 1}
+    assert calls(PATH) == {"": 1, "日本\n": 1, "bad \\udcff": 1, "read": 2, "x" * scopes.MOST_NAME_LENGTH: 1}
 
 
 def test_names_past_the_limit_share_one(monkeypatch):

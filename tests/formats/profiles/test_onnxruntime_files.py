@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 import layerscope as ls
+from layerscope.api.readers import read_profile
 from layerscope.errors import FormatError
-from layerscope.formats.profiles import onnxruntime, read_profile
+from layerscope.formats.profiles import onnxruntime
 
 from support.profiles import column, network_of, onnxruntime_events, summary_of
 

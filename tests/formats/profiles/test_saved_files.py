@@ -12,9 +12,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import layerscope as ls
+from layerscope.api.readers import is_profile
 from layerscope.errors import FormatError
 from layerscope.formats import source
-from layerscope.formats.profiles import is_profile
 
 from support import profiles
 from support.command import cli, refusal
