@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 from layerscope.engine.patches import Patches
-from layerscope.engine.schedule import LayerWindow
+from layerscope.engine.schedule import LayerSchedule
 from layerscope.engine.watching import Watcher
 from layerscope.errors import UsageError
 from layerscope.records.network import Network
@@ -23,7 +23,7 @@ def new_recorder(network):
 @pytest.fixture
 def watcher():
     notes = []
-    watcher = Watcher(add_network=new_recorder, adopt=None, window=LayerWindow(), note=notes.append)
+    watcher = Watcher(add_network=new_recorder, adopt=None, window=LayerSchedule(), note=notes.append)
     watcher.notes = notes
     yield watcher
     watcher.close()
@@ -32,7 +32,7 @@ def watcher():
 def logged_window(watcher, any_thread=True, **limits):
     log = []
     actions = {"start": lambda: log.append("start"), "stop": lambda: log.append("stop")}
-    return watcher.add_window(**actions, any_thread=any_thread, limits=LayerWindow(**limits)), log
+    return watcher.add_window(**actions, any_thread=any_thread, limits=LayerSchedule(**limits)), log
 
 
 def run(window):
@@ -48,7 +48,7 @@ def test_a_window_closes_by_run_count(watcher):
 
 
 def test_a_window_closes_by_time_while_the_program_is_idle_and_comes_again(watcher):
-    window, log = logged_window(watcher, seconds=0.01, resample_seconds=0.01)
+    window, log = logged_window(watcher, seconds=0.01, period=0.01)
     for count in (1, 2):
         wait_until(lambda: run(window))
         wait_until(lambda: log[-1] == "stop")
@@ -66,7 +66,9 @@ def test_a_window_tied_to_its_thread_closes_at_the_next_run(watcher):
 @pytest.mark.parametrize(("restartable", "paused_runs", "left"), [(True, 9, 3), (False, 3, 3), (False, 5, 1)])
 def test_warming_up_in_a_pause_spares_the_window(watcher, restartable, paused_runs, left):
     watcher.set_paused(True)
-    window = watcher.add_window(stop=list, restartable=restartable, limits=LayerWindow(runs=3, seconds=1000))
+    window = watcher.add_window(
+        stop=list, restartable=restartable, limits=LayerSchedule(runs=3, seconds=1000)
+    )
     assert [run(window) for _ in range(paused_runs)] == [not restartable] * paused_runs
     watcher.set_paused(False)
     assert sum(run(window) for _ in range(9)) == left
@@ -81,7 +83,7 @@ def test_no_runs_means_no_window(watcher):
 
 def test_runs_that_always_overlap_do_not_hold_it_open_and_are_never_cut(watcher):
     inside, seen_at_stop = [], []
-    window = watcher.add_window(stop=lambda: seen_at_stop.append(len(inside)), limits=LayerWindow(runs=10))
+    window = watcher.add_window(stop=lambda: seen_at_stop.append(len(inside)), limits=LayerSchedule(runs=10))
 
     def work():
         while window.due and window.enter():
@@ -128,11 +130,11 @@ def test_a_fault_is_told_once_and_ends_layer_detail(watcher, caplog):
 
 @pytest.mark.parametrize(
     "limits",
-    [{"runs": -1}, {"runs": 1.5}, {"seconds": 0}, {"seconds": float("nan")}, {"resample_seconds": 0}],
+    [{"runs": -1}, {"runs": 1.5}, {"seconds": 0}, {"seconds": float("nan")}, {"period": 0}],
 )
 def test_bad_limits_are_refused(limits):
     with pytest.raises(UsageError, match="Give"):
-        LayerWindow(**limits)
+        LayerSchedule(**limits)
 
 
 def test_patches_are_undone_unless_someone_has_wrapped_them():

@@ -7,7 +7,7 @@ from typing import Self
 from layerscope.api.capture import Capture, load
 from layerscope.armnn.client.connect import Connect, ConnectLike, as_connect
 from layerscope.attach.in_process import NestedProfile, OwnProfile, begin_profile
-from layerscope.engine.schedule import LayerWindow
+from layerscope.engine.schedule import LayerSchedule
 from layerscope.errors import UsageError
 from layerscope.formats.output import PathLike
 
@@ -15,9 +15,9 @@ from layerscope.formats.output import PathLike
 class Profile:
     """Get one from `profile`, and use it in a `with`."""
 
-    def __init__(self, path: Path, window: LayerWindow, connect: Connect | None) -> None:
+    def __init__(self, path: Path, schedule: LayerSchedule, connect: Connect | None) -> None:
         self.path = path.absolute()
-        self._window, self._connect = window, connect
+        self._schedule, self._connect = schedule, connect
         self._active: OwnProfile | NestedProfile | None = None
         self._capture: Capture | None = None
         self._has_run = False
@@ -25,7 +25,7 @@ class Profile:
     def __enter__(self) -> Self:
         if self._active:
             raise UsageError("This profile is running already. Call layerscope.profile for another.")
-        self._active = begin_profile(self.path, self._window, self._connect)
+        self._active = begin_profile(self.path, self._schedule, self._connect)
         self._capture, self._has_run = None, True
         atexit.register(self.__exit__)
         return self
@@ -60,8 +60,8 @@ class Profile:
 def profile(
     path: PathLike,
     *,
-    layer_runs: int = LayerWindow.runs,
-    layer_seconds: float = LayerWindow.seconds,
+    layer_runs: int = LayerSchedule.runs,
+    layer_seconds: float = LayerSchedule.seconds,
     layer_period: float | None = None,
     connect: ConnectLike = None,
 ) -> Profile:
@@ -71,5 +71,5 @@ def profile(
     sooner, and again after each `layer_period` seconds if that is given. Every inference is timed.
     With `connect`, the profile also streams to gatord or `layerscope listen`.
     """
-    window = LayerWindow(runs=layer_runs, seconds=layer_seconds, resample_seconds=layer_period)
-    return Profile(Path(path), window, as_connect(connect))
+    schedule = LayerSchedule(runs=layer_runs, seconds=layer_seconds, period=layer_period)
+    return Profile(Path(path), schedule, as_connect(connect))

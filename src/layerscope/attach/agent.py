@@ -196,14 +196,14 @@ class Agent:
                         watcher.at_close(backend.watch(module, watcher))
 
     def _watch(self) -> "Watcher":
-        from layerscope.engine.schedule import LayerWindow
+        from layerscope.engine.schedule import LayerSchedule
         from layerscope.engine.watching import Watcher
 
         with self._lock:
             if not self._watcher:
-                window = LayerWindow(**self.settings.window)
+                schedule = LayerSchedule(**self.settings.schedule)
                 self._watcher = Watcher(
-                    add_network=self._add_network, adopt=self._adopt, window=window, note=self._note
+                    add_network=self._add_network, adopt=self._adopt, window=schedule, note=self._note
                 )
                 self._watcher.set_paused(self.paused)
             return self._watcher

@@ -25,8 +25,8 @@ class Settings(NamedTuple):
     path: str
     """Absolute, since a program may change its directory."""
     engine_modules: list[str]
-    window: dict[str, Any]
-    """The fields of a LayerWindow."""
+    schedule: dict[str, Any]
+    """The fields of a LayerSchedule."""
     connect: dict[str, Any] | None
     """The fields of the Connect with which each process reaches a host."""
 

@@ -12,7 +12,7 @@ from layerscope.armnn.sockets import is_path, socket_name
 from layerscope.attach.agent import Agent, current_agent
 from layerscope.attach.control_folder import ControlFolder, Settings
 from layerscope.engine.backend import engines_among
-from layerscope.engine.schedule import LayerWindow
+from layerscope.engine.schedule import LayerSchedule
 from layerscope.errors import FormatError, UsageError
 from layerscope.formats.capture import CaptureWriter, read_capture, write_capture
 from layerscope.formats.capture.reader import UNFINISHED
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def make_settings(
-    path: Path, registry: BackendRegistry, window: LayerWindow, connect: Connect | None
+    path: Path, registry: BackendRegistry, schedule: LayerSchedule, connect: Connect | None
 ) -> Settings:
     modules = [name for backend in engines_among(registry) for name in backend.engine_modules]
     host = None
@@ -34,20 +34,22 @@ def make_settings(
         name = socket_name(connect.socket)
         socket = str(Path(name).absolute()) if is_path(name) else name
         host = dataclasses.asdict(connect) | {"socket": socket}
-    return Settings(str(path.absolute()), modules, dataclasses.asdict(window), host)
+    return Settings(str(path.absolute()), modules, dataclasses.asdict(schedule), host)
 
 
-def begin_profile(path: Path, window: LayerWindow, connect: Connect | None) -> "OwnProfile | NestedProfile":
+def begin_profile(
+    path: Path, schedule: LayerSchedule, connect: Connect | None
+) -> "OwnProfile | NestedProfile":
     outer = current_agent()
-    return NestedProfile(path, outer) if outer else OwnProfile(path, window, connect)
+    return NestedProfile(path, outer) if outer else OwnProfile(path, schedule, connect)
 
 
 class OwnProfile:
     """Records this process, and those that it starts."""
 
-    def __init__(self, path: Path, window: LayerWindow, connect: Connect | None) -> None:
+    def __init__(self, path: Path, schedule: LayerSchedule, connect: Connect | None) -> None:
         registry = BackendRegistry.installed()
-        settings = make_settings(path, registry, window, connect)
+        settings = make_settings(path, registry, schedule, connect)
         self._control: ControlFolder | None = None
         try:
             self._control = ControlFolder.create(settings)

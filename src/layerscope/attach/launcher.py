@@ -9,7 +9,7 @@ from layerscope.attach.command import check_command, start_command
 from layerscope.attach.control_folder import ControlFolder
 from layerscope.attach.in_process import make_settings
 from layerscope.attach.signals import passing_on_signals
-from layerscope.engine.schedule import LayerWindow
+from layerscope.engine.schedule import LayerSchedule
 from layerscope.errors import OutputError
 from layerscope.runtime.machine import describe_machine
 from layerscope.runtime.registry import BackendRegistry
@@ -29,11 +29,11 @@ class Outcome(NamedTuple):
 
 
 def record_program(
-    command: Sequence[str], path: Path, window: LayerWindow, connect: Connect | None
+    command: Sequence[str], path: Path, schedule: LayerSchedule, connect: Connect | None
 ) -> Outcome:
     check_command(command, path)
     try:
-        control = ControlFolder.create(make_settings(path, BackendRegistry.installed(), window, connect))
+        control = ControlFolder.create(make_settings(path, BackendRegistry.installed(), schedule, connect))
     except OSError as error:
         raise OutputError(f"Cannot make a temporary folder: {error}. Set TMPDIR to one with room.") from error
     try:

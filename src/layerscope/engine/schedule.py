@@ -14,19 +14,19 @@ _LONGEST_WAIT_SECONDS = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayerWindow:
+class LayerSchedule:
     """For how long each model gets layer detail. After that only whole inferences are timed."""
 
     runs: int = 100
     """0 means no layer detail: leave the engine's profiler alone."""
     seconds: float = 10.0
-    resample_seconds: float | None = None
+    period: float | None = None
     """Take layer detail again this often, through a long run."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.runs, int) or self.runs < 0:
             raise UsageError(f"Cannot take layer detail from {self.runs!r} runs. Give 0 or more.")
-        for seconds in (self.seconds, 1 if self.resample_seconds is None else self.resample_seconds):
+        for seconds in (self.seconds, 1 if self.period is None else self.period):
             if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
                 raise UsageError(f"A time for layer detail cannot be {seconds!r}. Give seconds, above 0.")
 
@@ -44,7 +44,7 @@ class Window:
 
     def __init__(
         self,
-        limits: LayerWindow,
+        limits: LayerSchedule,
         attempt: Callable[[Action], bool],
         held: "set[Window]",
         start: Action | None,
@@ -156,5 +156,5 @@ class Window:
             # Only now, so that no run is timed as plain while the profiler is being stopped.
             self.due = False
             self._held.discard(self)
-        if self._limits.resample_seconds:
-            self._next_due = monotonic() + self._limits.resample_seconds
+        if self._limits.period:
+            self._next_due = monotonic() + self._limits.period

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from time import monotonic_ns
 from types import TracebackType
 
-from layerscope.engine.schedule import Action, LayerWindow, Window
+from layerscope.engine.schedule import Action, LayerSchedule, Window
 from layerscope.records.network import Network
 from layerscope.runtime.unwatched import unwatched
 from layerscope.service.network_log import NetworkLog
@@ -52,7 +52,7 @@ class Watcher:
         *,
         add_network: Callable[[Network], NetworkLog],
         adopt: Callable[[NetworkLog], None],
-        window: LayerWindow,
+        window: LayerSchedule,
         note: Callable[[str], None],
     ) -> None:
         self.window = window
@@ -87,7 +87,7 @@ class Watcher:
         forked: Action | None = None,
         any_thread: bool = True,
         restartable: bool = False,
-        limits: LayerWindow | None = None,
+        limits: LayerSchedule | None = None,
     ) -> Window:
         """The windows of one model. `start` turns its profiler on; `stop` turns it off and records.
 

@@ -21,7 +21,7 @@ from layerscope.backends.onnxruntime.layer_log import MOST_EVENTS, LayerLog
 from layerscope.backends.onnxruntime.profiling import ProfileFile, open_profiling
 from layerscope.backends.onnxruntime.recipe import Recipe
 from layerscope.backends.onnxruntime.sessions import CPU, default_threads, engine, provider_notes
-from layerscope.engine.schedule import LayerWindow
+from layerscope.engine.schedule import LayerSchedule
 from layerscope.engine.watching import Watcher
 from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS
 from layerscope.records.network import Network, Tensor
@@ -144,17 +144,17 @@ class WatchedSession:
         self._layers.knowledge = GraphKnowledge(source, optimised)
         ops = [node.op for node in source.walk()] if source else []
         self._layers.nodes = len(ops)
-        if self._file and self._watcher.window.resample_seconds:
+        if self._file and self._watcher.window.period:
             self._can_copy = bool(ops) and not any(op.startswith(_STATEFUL) for op in ops)
             if not self._can_copy:
                 self._note("A copy of this model might give other results, so its layers are sampled once.")
 
-    def _limits(self) -> LayerWindow:
+    def _limits(self) -> LayerSchedule:
         asked = self._watcher.window
         return replace(
             asked,
             runs=min(asked.runs, max(MOST_EVENTS // (self._layers.nodes or 1), 1)) if self._file else 0,
-            resample_seconds=asked.resample_seconds if self._can_copy else None,
+            period=asked.period if self._can_copy else None,
         )
 
     def _start(self) -> None:

@@ -10,7 +10,7 @@ from layerscope.cli import tell
 from layerscope.cli.connect_options import connect_options
 from layerscope.cli.ending import exit_with, try_to_report
 from layerscope.cli.options import SECONDS, capture_option, view_options
-from layerscope.engine.schedule import LayerWindow
+from layerscope.engine.schedule import LayerSchedule
 from layerscope.formats.output import unused_path
 
 
@@ -22,7 +22,7 @@ from layerscope.formats.output import unused_path
 @click.option(
     "--layer-runs",
     type=click.IntRange(min=0),
-    default=LayerWindow.runs,
+    default=LayerSchedule.runs,
     show_default=True,
     metavar="N",
     help="Take layer detail from each model's first N runs; 0 for none.",
@@ -30,7 +30,7 @@ from layerscope.formats.output import unused_path
 @click.option(
     "--layer-seconds",
     type=SECONDS,
-    default=LayerWindow.seconds,
+    default=LayerSchedule.seconds,
     show_default=True,
     metavar="S",
     help="End layer detail S seconds after a model's first run, if that is sooner.",
@@ -56,9 +56,9 @@ def command(
 
     The program keeps its streams, signals and exit status. The report goes to standard error.
     """
-    window = LayerWindow(runs=layer_runs, seconds=layer_seconds, resample_seconds=layer_period)
+    schedule = LayerSchedule(runs=layer_runs, seconds=layer_seconds, period=layer_period)
     output = output or unused_path(program_name(program), ".lsc")
-    outcome = record_program(program, output, window, connect)
+    outcome = record_program(program, output, schedule, connect)
     try:
         if outcome.recorded and output.is_file():
             try_to_report(output, stderr=True, **view)
