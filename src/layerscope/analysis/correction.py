@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from layerscope.analysis.layer_times import Floats, LayerTimes, sum_by_run
 from layerscope.analysis.runs import Runs
+from layerscope.formats.wording import duration
 from layerscope.records.nesting import NO_PARENT, parents
 from layerscope.records.network import Network, ProfilerCost
 from layerscope.records.steadiness import middle_half, usual
@@ -37,6 +38,7 @@ _FURTHEST_COST = 12
 """Times the calibration's error."""
 _GRIDS, _GRID_POINTS = 3, 49
 _FEWEST_RUNS = 3
+_MUCH_STALLED = 0.15
 _STALL = 2
 """Times a layer's usual time."""
 _LONGEST_GAP = 3
@@ -47,8 +49,9 @@ _LONGEST_GAP = 3
 class Correction:
     time: Floats
     event_ns: float
-    stalled_ns: float
-    """What was taken off a mean profiled run as stalls."""
+    notes: tuple[str, ...] = ()
+    is_trusted: bool = True
+    """If false, `time` is as measured, and `notes` says why."""
 
 
 class _Range(NamedTuple):
@@ -86,7 +89,23 @@ def correct(network: Network, runs: Runs, times: LayerTimes) -> Correction | Non
     else:
         event_ns, floor = cost.event_ns, _floor(cost, steady.time, calls, _CHEAPEST_UNPACED_CALL)
         corrected = np.maximum(steady.time - calls * event_ns, floor)
-    return Correction(corrected, event_ns, steady.stalled_ns)
+    return Correction(corrected, event_ns, _stall_notes(steady.stalled_ns, times))
+
+
+def usable(correction: Correction | None) -> tuple[Correction | None, tuple[str, ...]]:
+    """The correction if a report may use it, and the notes to show in either case."""
+    if correction is None:
+        return None, ()
+    return correction if correction.is_trusted else None, correction.notes
+
+
+def _stall_notes(stalled_ns: float, times: LayerTimes) -> tuple[str, ...]:
+    if stalled_ns <= _MUCH_STALLED * np.nansum(times.time):
+        return ()
+    return (
+        f"Stalls, as on a busy machine, took {duration(stalled_ns / 1000)} of a profiled run. "
+        "Corrected times leave them out, so they can add up to less than the latency.",
+    )
 
 
 def _steady(network: Network, profiled: Table, times: LayerTimes, is_anchored: bool) -> _Steady:
@@ -131,12 +150,12 @@ def _time_between_inner_calls(executions: Table) -> Floats:
     between: Floats = np.zeros(len(executions))
     if np.array_equal(executions["self_time"], executions["duration"]):
         return between
-    start, duration = executions["start"], executions["duration"]
-    parent = parents(start, duration, executions["track"])
+    start, length = executions["start"], executions["duration"]
+    parent = parents(start, length, executions["track"])
     inner = np.flatnonzero(parent != NO_PARENT)
     inner = inner[np.lexsort((start[inner], parent[inner]))]
     follows = parent[inner[1:]] == parent[inner[:-1]]
-    gaps = np.maximum(start[inner[1:]] - (start + duration)[inner[:-1]], 0)[follows]
+    gaps = np.maximum(start[inner[1:]] - (start + length)[inner[:-1]], 0)[follows]
     if len(gaps):
         gap = float(np.median(gaps))
         np.add.at(between, parent[inner[1:]][follows], np.minimum(gaps, _LONGEST_GAP * gap))

@@ -5,22 +5,19 @@ import re
 
 import numpy as np
 
-from layerscope.analysis.correction import Correction, correct
+from layerscope.analysis.correction import Correction, correct, usable
 from layerscope.analysis.layer_times import LayerTimes, layer_times
 from layerscope.analysis.network_summary import Basis, Latency, LayerSummary, NetworkSummary
 from layerscope.analysis.runs import Runs, Warmup, rests_on_a_cold_run, select_runs
-from layerscope.formats.wording import duration
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.network import Layer, Network
 from layerscope.records.tables import Table
-
-_MUCH_STALLED = 0.15
 
 
 def summarise_network(capture: CaptureData, network: Network, warmup: Warmup) -> NetworkSummary:
     runs = select_runs(capture, network, warmup)
     times = layer_times(capture, network, runs)
-    correction = correct(network, runs, times)
+    correction, correction_notes = usable(correct(network, runs, times))
     on_device = np.nansum(times.device) and not network.host_kernels
     basis: Basis = "device" if on_device else "corrected" if correction else "measured"
     layers = [_layer(network, index, times, correction) for index in range(len(network.layers))]
@@ -50,7 +47,7 @@ def summarise_network(capture: CaptureData, network: Network, warmup: Warmup) ->
         basis=basis,
         laid_out=network.laid_out,
         macs=_macs(layers),
-        notes=network.notes + _warmup_notes(network, runs) + _stall_notes(correction, times),
+        notes=network.notes + _warmup_notes(network, runs) + correction_notes,
         layers=layers,
         connections=network.connections,
         removed=network.removed,
@@ -119,15 +116,6 @@ def _warmup_notes(network: Network, runs: Runs) -> tuple[str, ...]:
     if rests_on_a_cold_run(network, runs):
         return ("The layer times include the first run, which also sets things up. Record more runs.",)
     return ()
-
-
-def _stall_notes(correction: Correction | None, times: LayerTimes) -> tuple[str, ...]:
-    if not correction or correction.stalled_ns <= _MUCH_STALLED * np.nansum(times.time):
-        return ()
-    return (
-        f"Stalls, as on a busy machine, took {duration(correction.stalled_ns / 1000)} of a profiled run. "
-        "Corrected times leave them out, so they can add up to less than the latency.",
-    )
 
 
 def _layer(network: Network, index: int, times: LayerTimes, correction: Correction | None) -> LayerSummary:
