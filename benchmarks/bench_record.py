@@ -57,9 +57,9 @@ def take_turns(model, capture, calls, turns):
             seconds.append(float(program.stdout.readline()))
     for program in programs:
         program.communicate()
-    recording = read_profile(capture)
-    assert len(recording.inferences) == calls * turns
-    assert len(recording.executions)
+    data = read_profile(capture)
+    assert len(data.inferences) == calls * turns
+    assert len(data.executions)
     return times
 
 
@@ -99,8 +99,8 @@ def kill_busy_program(capture, seconds):
         growth = program.memory_info().rss - early
         killed_at = time.monotonic_ns()
         os.kill(program.pid, signal.SIGKILL)
-    recording = read_profile(capture)
-    return killed_at - min(recording.scopes["start"].max(), recording.samples["time"].max()), growth
+    data = read_profile(capture)
+    return killed_at - min(data.scopes["start"].max(), data.samples["time"].max()), growth
 
 
 def busy_then_killed(capture):

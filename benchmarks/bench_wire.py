@@ -18,7 +18,7 @@ from layerscope.records.tables import EXECUTIONS
 from layerscope.runtime.runtime import Runtime
 
 from support.command import cli_process
-from support.wire import CAPTURES, chain, layer_calls, listening, unique_socket
+from support.wire import STREAMS, chain, layer_calls, listening, unique_socket
 
 LAYERS = 52
 """The driver's chain of 50, with its input and output."""
@@ -115,7 +115,7 @@ def main(folder):
         "g++",
         "-std=c++17",
         "-O1",
-        CAPTURES / "driver.cpp",
+        STREAMS / "driver.cpp",
         "-o",
         folder / "driver",
         "-larmnn",

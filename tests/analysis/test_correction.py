@@ -8,7 +8,7 @@ from layerscope.records.capture_data import build_capture
 from layerscope.records.network import Layer, Network, ProfilerCost
 from layerscope.records.tables import EXECUTIONS, INFERENCES, make_table
 
-from support.recordings import timed_runs
+from support.timed_runs import timed_runs
 
 
 def network_of(recording):

@@ -9,7 +9,7 @@ from layerscope.records.network import Averages, Layer, LayerAverage, Network, P
 from layerscope.records.steadiness import count_warmup
 from layerscope.records.tables import EXECUTIONS, INFERENCES, KERNELS, make_table
 
-from support.recordings import timed_runs
+from support.timed_runs import timed_runs
 
 
 def network_of(recording, **options):

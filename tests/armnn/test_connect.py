@@ -20,15 +20,15 @@ from layerscope.service.states import State
 
 from support.wire import (
     ScriptedHost,
-    capture,
+    capture_of_stream,
     chain,
     check_as_gatord_does,
     decoded,
     encoded,
     layer_calls,
     messages_of,
+    real_stream,
     record_runs,
-    recording_of,
     unique_socket,
     until,
 )
@@ -61,11 +61,11 @@ def runtime_for(host, **options):
     )
 
 
-def totals(recording):
-    samples = recording.samples
+def totals(capture):
+    samples = capture.samples
     return {
         (each.name, each.core): samples["value"][samples["series"] == each.id].sum() * each.multiplier
-        for each in recording.series
+        for each in capture.series
     }
 
 
@@ -83,7 +83,7 @@ def test_handshake(host):
         host.expect(packets.PeriodicSelection)
         assert runtime.service.state is State.ACTIVE
     host.to_the_end()
-    armnn_s_directory = decoded(capture("basic"))[1]
+    armnn_s_directory = decoded(real_stream("basic"))[1]
     assert [each for each in host.packets if each != metadata] == [
         armnn_s_directory,
         armnn_s_directory,
@@ -372,8 +372,8 @@ def test_file_only_mode():
     with Runtime(registry=ls.BackendRegistry(), connector=connector_for(options)) as runtime:
         record_runs(runtime.service.add_network(chain(3)), 2)
     check_as_gatord_does(data := Path("out.bin").read_bytes())
-    assert decoded(data)[1:4] == decoded(capture("fileonly"))[1:4]
-    heard = recording_of(data)
+    assert decoded(data)[1:4] == decoded(real_stream("fileonly"))[1:4]
+    heard = capture_of_stream(data)
     assert (len(heard.executions), len(heard.samples), heard.complete) == (6, 0, True)
 
 

@@ -25,12 +25,12 @@ from support.wire import (
     EXPECTED,
     PATIENCE,
     ScriptedHost,
-    capture,
     chain,
     decoded,
     encoded,
     hosting,
     listening,
+    real_stream,
     record_runs,
     unique_socket,
     until,
@@ -46,12 +46,12 @@ def commands_to(client, count, order="little"):
     return found
 
 
-def replay(name, capture_name="basic"):
-    """Connect as the Arm NN program of a real capture, and wait for the host's three commands."""
+def replay(name, stream_name="basic"):
+    """Connect as the Arm NN program of a real stream, and wait for the host's three commands."""
     client = socket.socket(socket.AF_UNIX)
     client.settimeout(PATIENCE)
     client.connect(sockets.socket_address(name))
-    client.sendall(capture(capture_name))
+    client.sendall(real_stream(stream_name))
     commands_to(client, 3)
     return client
 
@@ -66,7 +66,7 @@ def replay(name, capture_name="basic"):
 )
 def test_commands(patterns, uids):
     with hosting(counters=patterns, period_ms=25) as host, host.connect() as client:
-        metadata, directory, *_ = decoded(capture("backend"))
+        metadata, directory, *_ = decoded(real_stream("backend"))
         client.sendall(encoded([metadata, metadata, directory, directory], "big"))
         assert commands_to(client, 3, "big") == [
             packets.Acknowledgement(),
@@ -77,7 +77,7 @@ def test_commands(patterns, uids):
 
 def test_no_timeline_and_a_pattern_that_fits_nothing(caplog):
     with hosting(counters=("nothing",), timeline=False) as host, host.connect() as client:
-        client.sendall(capture("backend"))
+        client.sendall(real_stream("backend"))
         assert commands_to(client, 3)[1:] == [packets.DeactivateTimeline(), packets.PeriodicSelection()]
     assert "No counter fits 'nothing'" in caplog.text
 
@@ -91,14 +91,14 @@ def test_several_programs_at_once_and_bad_ones_among_them(caplog):
             while liar.recv(4096):
                 pass
         for at in range(0, 24_000, 1000):
-            first.sendall(capture("basic")[at : at + 1000])
-            second.sendall(capture("toggle")[at : at + 1000])
+            first.sendall(real_stream("basic")[at : at + 1000])
+            second.sendall(real_stream("toggle")[at : at + 1000])
         silent.sendall(b"\0")
     summary = ls.load(host.path).summary(warmup=0)
     assert sorted((each.inferences, each.layers[3].calls) for each in summary.networks) == [(4, 4), (5, 5)]
     assert len({each.name for each in summary.networks}) == 2
     assert sorted(each.total for each in summary.counters if each.name == "Inferences run") == [5, 8]
-    assert [note.text.split(".")[0] for note in host.recording().notes] == ["liar: Reading stopped early"]
+    assert [note.text.split(".")[0] for note in host.capture().notes] == ["liar: Reading stopped early"]
     assert "does not speak Arm NN's protocol" in caplog.text
     assert summary.machine is None, "their process ids show that they came from elsewhere"
 
@@ -121,17 +121,17 @@ def test_a_backlog_past_the_limit_pauses_the_reading_and_is_marked(monkeypatch):
     with hosting() as host:
         replay(host.name).close()
         until(lambda: not host.listener.connected)
-    assert len(host.recording().inferences) == 5
-    assert "faster than the host could read" in host.recording().notes[0].text
+    assert len(host.capture().inferences) == 5
+    assert "faster than the host could read" in host.capture().notes[0].text
 
 
 @pytest.mark.parametrize("allowed", [False, True])
 def test_another_user_s_program(allowed, monkeypatch, caplog):
     monkeypatch.setattr(server, "peer_credentials", lambda _: sockets.Credentials(1, os.geteuid() + 1))
     with hosting(any_user=allowed) as host, host.connect() as client:
-        client.sendall(capture("basic"))
+        client.sendall(real_stream("basic"))
         until(lambda: host.listener.fragile)  # Hanging up on it would abort it.
-    assert len(host.recording().inferences) == 5 * allowed
+    assert len(host.capture().inferences) == 5 * allowed
     assert ("--any-user" in caplog.text) != allowed
 
 
@@ -144,8 +144,8 @@ def test_a_real_second_user(allowed):
     )
     with hosting(any_user=allowed) as host:
         address = sockets.socket_address(host.name).hex()
-        subprocess.run([sys.executable, "-c", program, address], input=capture("basic"), check=True)
-    assert len(host.recording().inferences) == 5 * allowed
+        subprocess.run([sys.executable, "-c", program, address], input=real_stream("basic"), check=True)
+    assert len(host.capture().inferences) == 5 * allowed
 
 
 def test_credentials_come_from_the_kernel():
@@ -168,7 +168,7 @@ def test_a_socket_file_that_a_killed_host_left_is_reused_and_removed():
     ScriptedHost("./host.sock").close()
     with hosting(socket="./host.sock") as host:
         replay(host.name).close()
-    assert (len(host.recording().inferences), Path("host.sock").exists()) == (5, False)
+    assert (len(host.capture().inferences), Path("host.sock").exists()) == (5, False)
 
 
 def test_refusals():
@@ -196,7 +196,7 @@ def test_ctrl_c_saves_and_then_stays_for_an_old_armnn(leaves):
         assert host.stderr.readline() == "Saved out.lsc\n"
         assert "Staying until driver ends" in host.stderr.readline()
         assert ls.load("out.lsc").summary().complete
-        client.sendall(capture("basic") * 50)
+        client.sendall(real_stream("basic") * 50)
         assert host.poll() is None
         client.close() if leaves == "the program" else host.send_signal(signal.SIGINT)
         report = json.loads(host.communicate(timeout=PATIENCE)[0])
@@ -204,13 +204,13 @@ def test_ctrl_c_saves_and_then_stays_for_an_old_armnn(leaves):
 
 
 def test_a_newer_armnn_is_not_waited_for_and_keeps_its_clock():
-    metadata, *rest = decoded(capture("basic"))
+    metadata, *rest = decoded(real_stream("basic"))
     with hosting() as host, host.connect() as client:
         client.sendall(encoded([replace(metadata, software="Armnn 29.0"), *rest]))
         commands_to(client, 3)
         assert not host.listener.fragile
     first, last = EXPECTED["captures"]["basic"]["monotonic_raw_ns"]
-    assert first < host.recording().inferences["start"].min() < last
+    assert first < host.capture().inferences["start"].min() < last
 
 
 def test_the_live_table_on_a_terminal():
@@ -244,7 +244,7 @@ def test_our_app_into_our_host_keeps_its_times():
         starts = record_runs(runtime.service.add_network(chain(50)), 1000)
         (program,) = host.listener.connected
         until(lambda: len({each.category for each in list(program.tally.series.values())}) > 1)
-    heard = host.recording()
+    heard = host.capture()
     assert (len(heard.executions), heard.complete, heard.machine is not None) == (50_000, True, True)
     assert sorted(heard.inferences["start"]) == pytest.approx(starts, abs=10**7, rel=0)
     assert {"ArmNN_Runtime"} < {each.category for each in heard.series}
@@ -262,7 +262,7 @@ def test_a_program_of_ours_that_is_killed_is_marked(ending):
         commands_to(client, 3)
         if ending != "the host first":
             client.close()
-    heard = host.recording()
+    heard = host.capture()
     assert len(heard.executions) == 6
     assert ["as when killed" in note.text for note in heard.notes] == [True] * (ending == "killed")
 

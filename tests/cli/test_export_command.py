@@ -26,8 +26,8 @@ def test_a_range_of_inferences(text, kept):
 
 
 def test_a_range_keeps_only_its_own_warm_up():
-    recording = read_profile(PROFILE)
-    assert [keep_inferences(recording, range(first, 3)).networks[0].warmup for first in (0, 1)] == [1, 0]
+    capture = read_profile(PROFILE)
+    assert [keep_inferences(capture, range(first, 3)).networks[0].warmup for first in (0, 1)] == [1, 0]
 
 
 @pytest.mark.parametrize(

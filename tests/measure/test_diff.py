@@ -92,13 +92,13 @@ def test_a_model_that_cannot_load_is_bad_input():
 
 
 @pytest.mark.parametrize(
-    ("victim", "message"), [("worker", "was ended by a signal"), ("nursery", "was lost")]
+    ("victim", "message"), [("worker", "was ended by a signal"), ("fork server", "was lost")]
 )
 def test_a_process_that_dies_is_reported(victim, message):
     before = set(psutil.Process().children())
     with closing(ForkServer([])) as fork_server:
         (process,) = set(psutil.Process().children()) - before
-        if victim == "nursery":
+        if victim == "fork server":
             process.kill()
         with closing(ProcessWorker(fork_server, "small.onnx", set())) as worker:
             if victim == "worker":

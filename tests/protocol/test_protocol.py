@@ -13,7 +13,7 @@ from layerscope.protocol.columns import decode_columns
 from layerscope.protocol.stream import FrameDecoder
 from layerscope.protocol.vocabulary import well_known
 
-from support.wire import CAPTURES, EXPECTED, capture, decoded, encoded
+from support.wire import EXPECTED, STREAMS, decoded, encoded, real_stream
 
 U16, U32, U64 = (st.integers(0, (1 << bits) - 1) for bits in (16, 32, 64))
 ASCII = st.text(st.characters(max_codepoint=127), max_size=12)
@@ -86,7 +86,7 @@ def streams(draw):
     return [draw(METADATA), directory, *draw(rest)]
 
 
-@pytest.mark.parametrize("path", sorted(CAPTURES.glob("*.bin")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(STREAMS.glob("*.bin")), ids=lambda path: path.name)
 def test_real_captures_encode_back_to_the_same_bytes(path):
     data = path.read_bytes()
     values = decoded(data)
@@ -97,7 +97,7 @@ def test_real_captures_encode_back_to_the_same_bytes(path):
 
 
 def test_what_the_hosts_sent():
-    assert decoded(capture("toggle", "host")) == [
+    assert decoded(real_stream("toggle", "host")) == [
         packets.Acknowledgement(),
         packets.ActivateTimeline(),
         packets.PeriodicSelection(1000, (4, 999, 0)),
@@ -107,12 +107,12 @@ def test_what_the_hosts_sent():
         packets.PeriodicSelection(),
         packets.PerJobSelection(),
     ]
-    assert decoded(capture("basic", "host"))[1:] == [
+    assert decoded(real_stream("basic", "host"))[1:] == [
         packets.RequestDirectory(),
         packets.PeriodicSelection(10000, (0, 1, 2, 3, 4)),
         packets.PeriodicSelection(),
     ]
-    assert decoded(capture("backend", "host"))[1:] == [
+    assert decoded(real_stream("backend", "host"))[1:] == [
         packets.PeriodicSelection(20000, (4, 5, 6, 7, 8)),
         packets.PeriodicSelection(10000, (7,)),
         packets.PeriodicSelection(0),
@@ -120,7 +120,7 @@ def test_what_the_hosts_sent():
 
 
 def test_devices_and_counter_sets():
-    directory, facts = decoded(capture("backend"))[1], EXPECTED["captures"]["backend"]
+    directory, facts = decoded(real_stream("backend"))[1], EXPECTED["captures"]["backend"]
     assert [{"name": each.name, "cores": each.cores} for each in directory.devices] == facts["devices"]
     assert [{"name": each.name, "count": each.count} for each in directory.counter_sets] == facts[
         "counter_sets"
@@ -128,7 +128,7 @@ def test_devices_and_counter_sets():
 
 
 def test_defaults_are_armnn_s():
-    metadata, _, timeline_directory, labels, *_ = decoded(capture("fileonly"))
+    metadata, _, timeline_directory, labels, *_ = decoded(real_stream("fileonly"))
     assert metadata == packets.Metadata(pid=16650, info="ArmNN", software="Armnn 22.0", process="driver")
     assert timeline_directory == packets.TimelineDirectory()
     assert labels == well_known()
@@ -176,7 +176,7 @@ def test_columns_agree_with_values(values, order, width):
     st.integers(0, 9000),
 )
 def test_damage_parses_or_raises_the_one_error(name, changes, length):
-    data = bytearray(capture(name))
+    data = bytearray(real_stream(name))
     for at, value in changes:
         data[at % len(data)] = value
     offset = 0
@@ -215,7 +215,7 @@ def test_an_error_gives_its_offset_and_spoils_only_its_packet():
 
 
 def test_every_cut_inside_a_packet_is_an_error():
-    data, whole = capture("basic", "host"), []
+    data, whole = real_stream("basic", "host"), []
     for length in range(len(data) + 1):
         with suppress(ProtocolError):
             decoded(data[:length])

@@ -28,9 +28,9 @@ PATH = Path("p.lsc")
 
 def spans():
     """The name of each scope and of its parent, in start order."""
-    recording = read_profile(PATH)
-    rows = recording.scopes[recording.scopes["start"].argsort(kind="stable")]
-    names = [recording.labels[label].text for label in rows["label"]]
+    capture = read_profile(PATH)
+    rows = capture.scopes[capture.scopes["start"].argsort(kind="stable")]
+    names = [capture.labels[label].text for label in rows["label"]]
     holders = parents(rows["start"], rows["duration"], rows["track"])
     return [(name, None if at == NO_PARENT else names[at]) for name, at in zip(names, holders, strict=True)]
 
@@ -41,10 +41,10 @@ def test_a_span_lies_between_readings_of_the_monotonic_clock():
         with ls.scope("work"):
             inside = time.monotonic_ns()
         after = time.monotonic_ns()
-    recording = read_profile(PATH)
-    (row,) = recording.scopes
+    capture = read_profile(PATH)
+    (row,) = capture.scopes
     assert before <= row["start"] <= inside <= row["start"] + row["duration"] <= after
-    track = recording.tracks[row["track"]]
+    track = capture.tracks[row["track"]]
     assert (track.name, track.tid) == ("MainThread", threading.get_native_id())
 
 
@@ -96,9 +96,9 @@ def test_threads_that_share_an_object_each_end_their_own_span():
             entered.wait()
         release.set()
         thread.join()
-    recording = read_profile(PATH)
-    for row in recording.scopes:
-        times[recording.tracks[row["track"]].name] = row["start"], row["start"] + row["duration"]
+    capture = read_profile(PATH)
+    for row in capture.scopes:
+        times[capture.tracks[row["track"]].name] = row["start"], row["start"] + row["duration"]
     assert times["MainThread"][0] < times["other"][0] < times["MainThread"][1] < times["other"][1]
 
 
@@ -142,8 +142,8 @@ def test_interleaved_tasks_do_not_nest_in_each_other():
         ("serve", None), ("request", None), ("long", "request"), ("request", None), ("short", "request"),
         ("after", None),
     ]  # fmt: skip
-    recording = read_profile(PATH)
-    assert recording.tracks[recording.scopes["track"][-1]].name == "MainThread"
+    capture = read_profile(PATH)
+    assert capture.tracks[capture.scopes["track"][-1]].name == "MainThread"
 
 
 def test_tasks_that_have_gone_give_their_tracks_to_new_ones():

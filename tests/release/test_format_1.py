@@ -28,7 +28,7 @@ def test_it_gives_its_summary():
 
 
 def test_it_holds_every_kind_of_record():
-    recording = ls.load(CAPTURE)._data
-    assert all(len(value) for name, value in vars(recording).items() if name not in ("machine", "shapes"))
-    assert recording.shapes == {}  # Format 1.0 has no input shapes.
-    assert recording.machine.cores == 2
+    capture = ls.load(CAPTURE)._data
+    assert all(len(value) for name, value in vars(capture).items() if name not in ("machine", "shapes"))
+    assert capture.shapes == {}  # Format 1.0 has no input shapes.
+    assert capture.machine.cores == 2

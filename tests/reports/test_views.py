@@ -17,8 +17,8 @@ from layerscope.records.definitions import Loss
 from layerscope.records.network import Layer
 
 from support.command import cli, cli_process, command_line, refusal
-from support.recordings import timed_runs
 from support.staged import capture_of, layer, staged_items
+from support.timed_runs import timed_runs
 
 HOSTILE = [
     "=cmd|' /C calc'!A0",

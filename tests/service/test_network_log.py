@@ -31,10 +31,10 @@ def test_every_run_of_many_threads_is_taken_once():
     [each.start() for each in threads]
     while any(each.is_alive() for each in threads):
         items.extend(recorder.poll())
-    recording = build_capture("", items + recorder.poll())
-    assert np.sort(recording.inferences["number"]).tolist() == list(range(80_000))
-    assert set(recording.inferences[["start", "duration", "profiled"]].tolist()) == {(5, 2, False)}
-    assert {track.tid for track in recording.tracks} == {each.native_id for each in threads}
+    capture = build_capture("", items + recorder.poll())
+    assert np.sort(capture.inferences["number"]).tolist() == list(range(80_000))
+    assert set(capture.inferences[["start", "duration", "profiled"]].tolist()) == {(5, 2, False)}
+    assert {track.tid for track in capture.tracks} == {each.native_id for each in threads}
     assert recorder.inferences == 80_000
 
 
@@ -80,9 +80,9 @@ def test_the_layers_of_paused_runs_are_dropped():
     for recorder.paused in (False, True, False):
         numbers.append(recorder.record_inference(0, 1, True))
     recorder.record_layers(make_table(EXECUTIONS, start=[10, 20, 30], inference=[0, 1, 2]), numbers)
-    recording = build_capture("", items + recorder.poll())
-    assert recording.executions[["start", "inference"]].tolist() == [(10, 0), (30, 1)]
-    assert recording.inferences["number"].tolist() == [0, 1]
+    capture = build_capture("", items + recorder.poll())
+    assert capture.executions[["start", "inference"]].tolist() == [(10, 0), (30, 1)]
+    assert capture.inferences["number"].tolist() == [0, 1]
 
 
 def test_layers_that_come_after_the_unloading_or_fit_no_run_are_accounted_for():
@@ -91,8 +91,8 @@ def test_layers_that_come_after_the_unloading_or_fit_no_run_are_accounted_for():
     recorder.close()
     recorder.record_layers(make_table(EXECUTIONS, inference=[0]), numbers)
     recorder.record_layers(make_table(EXECUTIONS, inference=[0, 5]), numbers)
-    recording = build_capture("", items)
-    assert (len(recording.inferences), len(recording.executions), recording.lost_events) == (1, 1, 2)
+    capture = build_capture("", items)
+    assert (len(capture.inferences), len(capture.executions), capture.lost_events) == (1, 1, 2)
 
 
 def test_layers_follow_their_run_onto_its_tasks_track():
@@ -103,5 +103,5 @@ def test_layers_follow_their_run_onto_its_tasks_track():
 
     numbers = [recorder.record_inference(0, 1, True), asyncio.run(run())]
     recorder.record_layers(make_table(EXECUTIONS, inference=[0, 1], track=threading.get_native_id()), numbers)
-    recording = build_capture("", items + recorder.poll())
-    assert recording.executions["track"].tolist() == recording.inferences["track"].tolist() == [0, 1]
+    capture = build_capture("", items + recorder.poll())
+    assert capture.executions["track"].tolist() == capture.inferences["track"].tolist() == [0, 1]

@@ -65,10 +65,10 @@ def test_what_does_not_fit_is_counted_and_definitions_are_kept():
             runtime.service.emit(table)
             runtime.service.emit(Label(id=number, text=str(number)))
         sink.open.set()
-    recording = sink.recording
-    assert len(recording.scopes) + recording.lost_events == 5_000_000
-    assert MAX_QUEUED_BYTES <= recording.scopes.nbytes <= MAX_QUEUED_BYTES + table.nbytes
-    assert [label.text for label in recording.labels] == list(map(str, range(50)))
+    capture = sink.capture
+    assert len(capture.scopes) + capture.lost_events == 5_000_000
+    assert MAX_QUEUED_BYTES <= capture.scopes.nbytes <= MAX_QUEUED_BYTES + table.nbytes
+    assert [label.text for label in capture.labels] == list(map(str, range(50)))
 
 
 def test_a_source_is_polled_until_the_very_end_and_a_faulty_one_is_dropped(caplog):
@@ -79,7 +79,7 @@ def test_a_source_is_polled_until_the_very_end_and_a_faulty_one_is_dropped(caplo
         waiting.append(scopes(3))
         eventually(lambda: not waiting)
         waiting.append(scopes(4))
-    assert (len(sink.recording.scopes), sink.recording.complete, len(caplog.records)) == (7, False, 1)
+    assert (len(sink.capture.scopes), sink.capture.complete, len(caplog.records)) == (7, False, 1)
 
 
 @pytest.mark.parametrize("method", ["write", "close"])
@@ -88,7 +88,7 @@ def test_a_faulty_sink_does_not_cost_the_others(method, caplog):
     setattr(bad, method, lambda *items: 1 / 0)
     with toy_runtime(sinks=[bad, good]) as runtime:
         runtime.service.emit(scopes(3))
-    assert (len(good.recording.scopes), len(caplog.records)) == (3, 1)
+    assert (len(good.capture.scopes), len(caplog.records)) == (3, 1)
 
 
 def test_a_stuck_peer_holds_up_neither_the_file_nor_the_end(monkeypatch, tmp_path):
@@ -192,18 +192,18 @@ def test_a_disk_that_fills_up_still_accounts_for_every_event(tmp_path):
     assert result.stdout == "went on\n"
     [warning] = result.stderr.splitlines()
     assert "No space left on device" in warning
-    recording = read_profile(tmp_path / "a.lsc")
-    assert 0 < len(recording.scopes) == 40_000 - recording.lost_events < 40_000
-    assert str(ls.load("a.lsc").summary()).startswith(f"{recording.lost_events:,} events lost")
+    capture = read_profile(tmp_path / "a.lsc")
+    assert 0 < len(capture.scopes) == 40_000 - capture.lost_events < 40_000
+    assert str(ls.load("a.lsc").summary()).startswith(f"{capture.lost_events:,} events lost")
 
 
 def test_a_limit_on_file_size_leaves_an_incomplete_capture(tmp_path):
     limit = "\n    import resource\n    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
     result = run_python(limit + FILL.replace("PATH", "'a.lsc'"))
     assert (result.stdout, len(result.stderr.splitlines())) == ("went on\n", 1)
-    recording = read_profile(tmp_path / "a.lsc")
-    assert len(recording.scopes) > 0
-    assert not recording.complete
+    capture = read_profile(tmp_path / "a.lsc")
+    assert len(capture.scopes) > 0
+    assert not capture.complete
 
 
 def test_a_bad_path_is_refused():

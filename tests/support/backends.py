@@ -103,7 +103,7 @@ class Memory:
             self.builder.add(item)
 
     def close(self):
-        self.recording = self.builder.build("test")
+        self.capture = self.builder.build("test")
 
 
 class TwoLayers(Executable):

@@ -1,4 +1,4 @@
-"""Recordings with exactly the times that a test wants, and small real models with a known difference."""
+"""Captures with exactly the times that a test wants, and small real models with a known difference."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from layerscope.records.network import Layer, Network, Tensor
 from layerscope.records.tables import SAMPLES, make_table
 
 from support.needs import need_module
-from support.recordings import run_items
+from support.timed_runs import run_items
 
 
 def layer(name, op="Conv", size=None, **fields):

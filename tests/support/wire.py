@@ -25,13 +25,13 @@ from layerscope.records.tables import EXECUTIONS, make_table
 from support.command import command_line
 from support.needs import ROOT
 
-CAPTURES = ROOT / "tests/armnn/streams"
-EXPECTED = json.loads((CAPTURES / "expected.json").read_text())
+STREAMS = ROOT / "tests/armnn/streams"
+EXPECTED = json.loads((STREAMS / "expected.json").read_text())
 PATIENCE = 60
 
 
-def capture(name, side="app"):
-    return (CAPTURES / f"{name}.{side}.bin").read_bytes()
+def real_stream(name, side="app"):
+    return (STREAMS / f"{name}.{side}.bin").read_bytes()
 
 
 def decoded(data, order="little"):
@@ -49,7 +49,7 @@ def messages_of(values):
     return [message for each in values if isinstance(each, packets.Timeline) for message in each.messages]
 
 
-def recording_of(data, chunk=1 << 20):
+def capture_of_stream(data, chunk=1 << 20):
     reader = StreamReader()
     items = [item for at in range(0, len(data), chunk) for item in reader.feed(data[at : at + chunk])]
     return build_capture("armnn-stream", items + reader.finish())
@@ -142,7 +142,7 @@ class ScriptedHost:
         while self._read():
             pass
         check_as_gatord_does(self.data)
-        return recording_of(self.data)
+        return capture_of_stream(self.data)
 
     def _read(self):
         data = self.app.recv(1 << 20)
@@ -204,7 +204,7 @@ class Hosted:
         client.connect(socket_address(self.name))
         return client
 
-    def recording(self):
+    def capture(self):
         return read_profile(self.path)
 
 

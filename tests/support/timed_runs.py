@@ -1,4 +1,4 @@
-"""Recordings with times that the test chooses."""
+"""Captures with times that the test chooses."""
 
 import numpy as np
 
