@@ -53,27 +53,26 @@ def test_a_full_device_gives_one_warning_and_the_program_goes_on(caplog):
 
 def test_a_file_that_fills_up_accounts_for_every_scope():
     result = run_program("""
-        import resource, time, layerscope as ls
+        import os, resource, layerscope as ls
         from layerscope.attach.agent import current_agent
         _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
         with ls.profile("p.lsc") as profile:
             current_agent().part.runtime.configure(counters=False)
-            resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, most))
-            for _ in range(10):
+            for batch in range(10):
                 for _ in range(10_000):
                     with ls.scope("work"):
                         pass
                 current_agent().part.runtime.service.flush()
+                if batch == 0:
+                    # The next write is cut short, however well this machine's timestamps compress.
+                    resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize("p.lsc") + 10, most))
             resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
         print("went on")
     """)
     summary = ls.load("p.lsc").summary()
     assert (result.stdout, result.stderr.count("The profile stops here")) == ("went on\n", 1)
     assert not summary.complete
-    # The rest of the loss is the last sample of each counter.
-    surplus = summary.scopes[0].calls + summary.lost_events - 100_000
-    assert summary.scopes[0].calls < 100_000
-    assert 0 <= surplus < 1000
+    assert (summary.scopes[0].calls, summary.lost_events) == (10_000, 90_000)
 
 
 def test_a_profile_removes_the_folder_of_a_killed_one_but_not_of_one_that_runs(tmp_path):

@@ -21,6 +21,7 @@ from support.engine_models import (
     PLANTED_MACS,
     PLANTED_NODES,
     attributed_share,
+    in_float32,
     network_of,
     plain_runner,
     planted_input,
@@ -52,10 +53,14 @@ def model(engine, tmp_path_factory):
     return planted_model(engine, tmp_path_factory.mktemp(engine))
 
 
+def measure(engine, model, **how):
+    return ls.run(model, runs=RUNS, warmup=3, threads=1, options=in_float32(engine), **how)
+
+
 @pytest.fixture(scope="module")
-def saved(model, tmp_path_factory):
+def saved(engine, model, tmp_path_factory):
     path = tmp_path_factory.mktemp("capture") / "planted.lsc"
-    ls.run(model, runs=RUNS, warmup=3, threads=1, output=path)
+    measure(engine, model, output=path)
     return path
 
 
@@ -74,13 +79,25 @@ def with_our_tests():
     return {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
 
 
-def assert_the_books_balance(network):
-    layer_time = sum(layer["mean_us"] for layer in network["layers"])
-    total = layer_time - network["overlap_us"] + network["unattributed_us"]
-    assert total == pytest.approx(network["profiled_us"])
-    # The remainder is what makes them balance, so it must be a true one.
-    assert 0 < layer_time - network["overlap_us"] <= network["profiled_us"] + len(network["layers"])
-    assert sum(layer["share"] for layer in network["layers"]) == pytest.approx(1)
+def stored_times(path):
+    """Each layer's mean time and the mean profiled run, in ns, worked out from the rows in the file."""
+    data = ls.load(path)._data
+    if data.averages:
+        (averages,) = data.averages[0].values()
+        return [layer.mean_ns for layer in averages.layers], averages.inference_ns
+    runs, calls = data.inferences[data.inferences["profiled"]], data.executions
+    assert set(calls["inference"]) == set(runs["number"])
+    return np.bincount(calls["layer"], calls["self_time"]) / len(runs), runs["duration"].mean()
+
+
+def assert_layer_times_are_the_stored_ones(path):
+    layer_ns, run_ns = stored_times(path)
+    (network,) = ls.load(path).summary(warmup=0).networks
+    assert [layer.mean_us * 1000 for layer in network.layers] == pytest.approx(list(layer_ns))
+    assert (network.profiled_us * 1000, network.overlap_us) == (pytest.approx(run_ns), 0)
+    assert network.unattributed_us * 1000 == pytest.approx(run_ns - sum(layer_ns))
+    # On one thread the layers fit inside their run. An engine may round each up by a microsecond.
+    assert 0 < sum(layer_ns) <= run_ns + 1000 * len(layer_ns)
 
 
 def test_the_engine_is_chosen_from_the_file(engine, network):
@@ -96,18 +113,22 @@ def test_plain_and_profiled_runs_are_counted_apart_from_warm_up(network):
     assert network["first_run_us"] > 0
 
 
-def test_the_books_balance(network):
-    assert_the_books_balance(network)
+def test_layer_times_are_the_stored_ones_and_fit_inside_their_run(saved):
+    assert_layer_times_are_the_stored_ones(saved)
 
 
-def test_shares_are_corrected(network):
+def test_shares_come_from_the_corrected_times(network):
+    rows = [(layer["corrected_us"], layer["mean_us"], layer["share"]) for layer in network["layers"]]
+    corrected, measured, shares = np.transpose(rows)
     assert network["basis"] == "corrected"
-    assert all(layer["corrected_us"] >= 0 for layer in network["layers"])
+    assert shares == pytest.approx(corrected / corrected.sum())
+    assert shares.min() >= 0
+    assert shares != pytest.approx(measured / measured.sum())
 
 
-def test_the_planted_layer_ranks_first(model, network):
+def test_the_planted_layer_ranks_first(engine, model, network):
     # A mean on a busy machine can be upset by one long pause, but not three times running.
-    again = (network_of(ls.run(model, runs=RUNS, warmup=3, threads=1)) for _ in range(2))
+    again = (network_of(measure(engine, model)) for _ in range(2))
     tries = itertools.chain([network], again)
     assert any(
         max(each["layers"], key=lambda layer: layer["share"])["sources"][0] == "heavy" for each in tries
@@ -150,13 +171,12 @@ def test_percentiles_are_given_only_where_single_runs_are_known(engine, network)
 def test_profiled_outputs_equal_those_of_an_unprofiled_run(engine, model):
     unprofiled = plain_runner(engine, model)(planted_input())
     with Runtime() as runtime:
-        loaded = runtime.load(model, threads=1)
+        loaded = runtime.load(model, threads=1, options=in_float32(engine))
         bound = loaded.run_first(InputRequest(given=planted_input()))
         outputs = [loaded.run_plain(bound)[0], loaded.run_profiled(bound), loaded.run_profiled(bound)]
     for each in outputs:
         np.testing.assert_array_equal(only_array(each), unprofiled)
-    # OpenVINO works in 16 bits on processors that have them.
-    np.testing.assert_allclose(unprofiled, planted_output(), atol=0.05)
+    np.testing.assert_allclose(unprofiled, planted_output(), atol=1e-4)
 
 
 def test_the_report_of_a_saved_capture_is_the_same(saved, network):
@@ -207,10 +227,12 @@ def test_choosing_a_backend_loads_no_engine():
     assert printed.splitlines() == [str(sorted(ENGINES)), "set()"]
 
 
-def assert_recorded(engine, network, runs):
+def assert_recorded(engine, path, runs):
+    network = network_of(ls.load(path))
     assert (network["engine"], network["inferences"]) == (engine, runs)
     if engine in WITH_LAYERS_IN_A_PROGRAM:
-        assert_the_books_balance(network)
+        assert_layer_times_are_the_stored_ones(path)
+        assert attributed_share(network) == pytest.approx(1)
         assert {name for layer in network["layers"] for name in layer["sources"]} == set(PLANTED_NODES)
         assert network["macs"] == sum(PLANTED_MACS.values())
     else:
@@ -224,7 +246,7 @@ def test_profile_records_a_program_and_changes_no_output(engine, model):
         run = plain_runner(engine, model)
         outputs = [run(planted_input()) for _ in range(20)]
     outputs.append(run(planted_input()))
-    assert_recorded(engine, network_of(ls.load("app.lsc")), 20)
+    assert_recorded(engine, "app.lsc", 20)
     for each in outputs:
         np.testing.assert_array_equal(each, expected)
 
@@ -242,8 +264,8 @@ def test_record_profiles_an_unmodified_program(engine, model):
     program = [sys.executable, "-c", PROGRAM, engine, model]
     result = cli_process("record", "-o", "app.lsc", "--", *program, env=with_our_tests())
     assert result.returncode == 0, result.stderr
-    assert float(result.stdout.split()[0]) == pytest.approx(12 * planted_output().sum(), rel=0.05)
-    assert_recorded(engine, network_of(ls.load("app.lsc")), 12)
+    assert float(result.stdout.split()[0]) == pytest.approx(12 * planted_output().sum(), rel=1e-3)
+    assert_recorded(engine, "app.lsc", 12)
 
 
 def test_connect_sends_each_inference_and_the_layers_that_have_a_timeline(engine, model):

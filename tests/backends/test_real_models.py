@@ -8,7 +8,7 @@ import pytest
 import layerscope as ls
 
 from support.command import refusal
-from support.engine_models import MEDIAPIPE, attributed_share, mediapipe_model, network_of
+from support.engine_models import MEDIAPIPE, attributed_share, in_float32, mediapipe_model, network_of
 from support.models import onnx_model
 from support.needs import need_module
 
@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("uncalibrated")
 
 @cache
 def measure(model, engine, **options):
+    options |= in_float32(engine)
     return network_of(ls.run(model, engine=engine, runs=2, warmup=1, threads=1, options=options))
 
 

@@ -47,7 +47,8 @@ def test_the_example_runs_its_model_and_counts(environment):
         ("hidden", 401_408),
         ("out", 5120),
     ]
-    assert network["layers"][0]["share"] > 0.5
+    # Medians, because on a busy machine one pause in the small layer can outweigh the large one.
+    assert network["layers"][0]["median_us"] > network["layers"][1]["median_us"]
     counters = {each["name"]: each for each in report["counters"]}
     assert counters["Weights"]["max"] == 4 * (401_408 + 5120)
     assert counters["Products"]["total"] >= 2 * network["inferences"]

@@ -65,9 +65,12 @@ def test_one_model_with_a_pair_of_settings():
 
 def test_engines_that_choose_different_threads_are_warned_of():
     need_module("openvino")
-    options = None, {"INFERENCE_NUM_THREADS": "1"}
-    diff = ls.diff("small.onnx", engine=("onnxruntime", "openvino"), options=options, seconds=0.1)
-    assert any("different threads" in each for each in diff.warnings) == (diff.a.threads != 1)
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("OpenVINO uses no more threads than there are cores")
+    options = tuple({"INFERENCE_NUM_THREADS": count, "ENABLE_HYPER_THREADING": "YES"} for count in "12")
+    diff = ls.diff("small.onnx", engine="openvino", options=options, seconds=0.1)
+    assert (diff.a.threads, diff.b.threads) == (1, 2)
+    assert sum("different threads: 1 in A, 2 in B" in each for each in diff.warnings) == 1
 
 
 def test_a_note_says_which_side_it_is_about():

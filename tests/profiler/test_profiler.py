@@ -111,6 +111,7 @@ def test_the_named_instruments_measure_the_calling_thread(profiler):
         time.sleep(0.05)
     with profiler.event("work", instruments=["page_faults", "cpu_time", PerfCounters([PAGE_FAULTS])]):
         memory = mmap.mmap(-1, 3000 * mmap.PAGESIZE)
+        memory.madvise(mmap.MADV_NOHUGEPAGE)  # With huge pages, one fault would cover hundreds.
         memory[:: mmap.PAGESIZE] = bytes(3000)
     sleep, work = map(values, profiler.events)
     assert list(sleep) == ["Thread CPU time"]

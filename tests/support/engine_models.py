@@ -125,6 +125,11 @@ def _torch(folder):
     return f"{folder / 'planted.py'}:build"
 
 
+def in_float32(engine):
+    """Options for `run`. Left to choose, OpenVINO works in bf16 on recent Xeons and in f16 on Arm."""
+    return {"precision": "f32"} if engine == "openvino" else {}
+
+
 def plain_runner(engine, model, threads=1):
     """Load a model as a program would, with no help from us. The result runs it on one input array."""
     if engine == "onnxruntime":
@@ -136,8 +141,8 @@ def plain_runner(engine, model, threads=1):
         return lambda x: session.run(None, {name: x})[0]
     if engine == "openvino":
         need_module("openvino")
-        core = shared_core()
-        request = core.compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": threads}).create_infer_request()
+        config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+        request = shared_core().compile_model(model, "CPU", config).create_infer_request()
         return lambda x: request.infer(x)[0]
     return _interpreter_runner(model, threads) if engine == "litert" else _module_runner()
 

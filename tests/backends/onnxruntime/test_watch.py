@@ -4,7 +4,6 @@ import gc
 import json
 import sys
 import threading
-import time
 import weakref
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from layerscope.backends.onnxruntime import profiling
 from support.command import cli_process
 from support.needs import need_module
 from support.onnx_graphs import small_cnn
+from support.programs import wait_until
 
 ort = need_module("onnxruntime")
 
@@ -185,12 +185,16 @@ def test_asynchronous_runs_are_timed(expected):
 
 def test_layers_are_sampled_again_on_a_copy(expected):
     with ls.profile("app.lsc", layer_runs=2, layer_period=0.05):
-        session = ort.InferenceSession("model.onnx")
-        for _ in range(12):
-            assert session.run(None, FEED)[0].tobytes() == expected.tobytes()
-            time.sleep(0.1)
+        session, results = ort.InferenceSession("model.onnx"), []
+
+        def run_and_see_more_layers():
+            results.append(session.run(None, FEED)[0].tobytes())
+            so_far = ls.load("app.lsc").summary(warmup=0).networks
+            return any((each.profiled_inferences or 0) > 2 for each in so_far)
+
+        wait_until(run_and_see_more_layers)
     network = only_network()
-    assert network.inferences == 12
+    assert results == [expected.tobytes()] * network.inferences
     assert network.profiled_inferences > 2
     assert {layer.calls for layer in network.layers} == {network.profiled_inferences}
 

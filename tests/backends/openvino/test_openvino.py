@@ -14,7 +14,14 @@ from layerscope.backends.openvino.engine import shared_core
 from layerscope.runtime.runtime import Runtime
 
 from support.command import refusal
-from support.engine_models import PLANTED_MACS, network_of, planted_input, planted_model, planted_onnx
+from support.engine_models import (
+    PLANTED_MACS,
+    in_float32,
+    network_of,
+    planted_input,
+    planted_model,
+    planted_onnx,
+)
 from support.needs import need_module
 
 openvino = need_module("openvino")
@@ -24,8 +31,9 @@ ops = openvino.opset13
 pytestmark = pytest.mark.usefixtures("uncalibrated")
 
 
-def measure(model, **how):
-    return network_of(ls.run(model, engine="openvino", runs=3, warmup=1, threads=1, **how))
+def measure(model, options=(), **how):
+    options = in_float32("openvino") | dict(options)
+    return network_of(ls.run(model, engine="openvino", runs=3, warmup=1, threads=1, options=options, **how))
 
 
 def onnx_file(nodes, shape, **constants):
@@ -130,6 +138,14 @@ def test_the_precision_shown_is_the_one_that_ran_and_any_surprise_is_told(plante
     ran = next(layer for layer in network.layers if "heavy" in layer.sources).parameters["precision"]
     assert network.settings["precision"] == ran
     assert any(f" {ran}" in note for note in network.notes) == (ran != (asked or "f32"))
+
+
+def test_bytes_follow_the_precision_that_ran(planted):
+    network = measure(planted, options={"precision": "bf16"})
+    (heavy,) = (layer for layer in network["layers"] if "heavy" in layer["sources"])
+    # A processor that cannot run bf16 falls back to f32.
+    element_bytes = {"bf16": 2, "f32": 4}[network["settings"]["precision"]]
+    assert heavy["bytes"] == element_bytes * (64 * 512 + 512 * 768 + 64 * 768)
 
 
 def test_the_devices_own_properties_are_passed_on_and_shown(planted):

@@ -27,7 +27,7 @@ def networks():
 def test_the_outermost_call_is_the_inference(capfd):
     module, call = Small().eval(), nn.Module.__call__
     expected = module(X)
-    with ls.profile("app.lsc"):
+    with ls.profile("app.lsc", layer_seconds=1000):
         outputs = [module(X) for _ in range(130)]
     (network,) = networks()
     assert (network.name, network.inferences, network.profiled_inferences) == ("Small", 130, 100)
@@ -101,7 +101,7 @@ def test_tracing_exporting_and_compiling_work_and_are_no_inferences():
 
     torch.compiler.reset()
     module = Small().eval()
-    with ls.profile("app.lsc"):
+    with ls.profile("app.lsc", layer_seconds=1000):
         made = [
             torch.jit.trace(module, X, check_trace=False),
             torch.export.export(module, (X,)).module(),
