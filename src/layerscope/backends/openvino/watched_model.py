@@ -127,7 +127,7 @@ class WatchedModel:
             nodes = None if self._known else read_nodes(request)
             inputs, shapes_vary = self._inputs, self._shapes_vary
             # Only a later reading needs the runs from here on counted, and their shapes looked at.
-            self._counting = self._watcher.window.resample_seconds is not None
+            self._counting = self._watcher.window.period is not None
 
         def report() -> None:
             if self._known is None:
