@@ -1,13 +1,15 @@
-"""Cuts a recording down to a range of its inferences."""
+"""Cuts a capture down to a range of its inferences."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
 
-from layerscope.analysis.runs import select_runs
+from layerscope.analysis.runs import Runs, select_runs
 from layerscope.errors import UsageError
 from layerscope.records.capture_data import CaptureData
+from layerscope.records.network import InputShape
 from layerscope.records.tables import Table, owning_inferences
 
 
@@ -30,15 +32,23 @@ def keep_inferences(capture: CaptureData, wanted: range) -> CaptureData:
     return replace(
         capture,
         networks=[
-            structs.replace(network, warmup=len(range(runs.warmup)[pick]))
+            structs.replace(network, warmup=int(np.argmin(np.append(runs.is_warmup[pick], False))))
             for network, runs in zip(capture.networks, every, strict=True)
         ],
+        shapes={id: _with_warmup(shapes, every[id], pick) for id, shapes in capture.shapes.items()},
         inferences=inferences,
         executions=_of(inferences, capture.executions),
         kernels=_of(inferences, capture.kernels),
         scopes=scopes[(scopes["start"] < end) & (scopes["start"] + scopes["duration"] > begin)],
         samples=samples[(samples["time"] >= begin) & (samples["time"] <= end)],
     )
+
+
+def _with_warmup(shapes: dict[int, InputShape], runs: Runs, pick: slice) -> dict[int, InputShape]:
+    """The shapes, each with the part of its warm-up that is among the picked runs."""
+    counts = Counter(runs.every["shape"][pick][runs.is_warmup[pick]].tolist())
+    exact = {each.group.shape.id for each in runs.groups if each.group and each.group.shape}
+    return {id: structs.replace(each, warmup=counts[id]) if id in exact else each for id, each in shapes.items()}
 
 
 def _of(inferences: Table, rows: Table) -> Table:

@@ -1,5 +1,6 @@
 """One network's layer figures as arrays, from single executions or from averages alike."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,9 @@ from numpy.typing import NDArray
 
 from layerscope.analysis.runs import Runs
 from layerscope.records.capture_data import CaptureData
-from layerscope.records.lookup import find
+from layerscope.records.lookup import find, group_rows
 from layerscope.records.nesting import covered_time
-from layerscope.records.network import Averages, Network
+from layerscope.records.network import UNKNOWN_SHAPE, Averages, Network
 from layerscope.records.tables import Table
 
 Floats = NDArray[np.float64]
@@ -39,18 +40,55 @@ class LayerTimes:
     executions: Table | None = None
     """The rows behind `by_run`."""
 
+    @property
+    def is_timed(self) -> bool:
+        return bool(np.isfinite(self.time).any() or np.isfinite(self.device).any())
+
 
 def layer_times(capture: CaptureData, network: Network, runs: Runs) -> LayerTimes:
+    """Plain means over the profiled ones of `runs`, whatever their shapes."""
+    return layer_times_of_each(capture, network, [runs])[0]
+
+
+def layer_times_of_each(capture: CaptureData, network: Network, sets: Sequence[Runs]) -> list[LayerTimes]:
+    """The same for sets that have no run in common, in one pass over the capture."""
     count = len(network.layers)
-    if averages := capture.averages.get(network.id):
-        return _from_averages(next(iter(averages.values())), count)
-    executions = capture.executions[capture.executions["network"] == network.id]
-    kernels = capture.kernels[capture.kernels["network"] == network.id]
-    if not len(runs.every):
-        return _from_rows(executions, kernels, count, None)
-    numbers = runs.profiled["number"]
-    executions, kernels = (rows[np.isin(rows["inference"], numbers)] for rows in (executions, kernels))
-    return _from_rows(executions, kernels, count, runs.profiled)
+    if network.id in capture.averages:
+        none = capture.executions[:0], capture.kernels[:0]
+        return [
+            _from_averages(averages, count)
+            if (averages := averages_of(capture, network, runs))
+            else _from_rows(*none, count, runs.profiled)
+            for runs in sets
+        ]
+    tables = [rows[rows["network"] == network.id] for rows in (capture.executions, capture.kernels)]
+    if not any(len(runs.every) for runs in sets):
+        return [_from_rows(tables[0], tables[1], count, None) for _ in sets]
+    executions, kernels = (_split(rows, sets) for rows in tables)
+    return [_from_rows(executions[at], kernels[at], count, runs.profiled) for at, runs in enumerate(sets)]
+
+
+def averages_of(capture: CaptureData, network: Network, runs: Runs) -> Averages | None:
+    """The source's averages, if it has some that cover these runs and no others."""
+    by_shape = capture.averages.get(network.id, {})
+    shapes = runs.every["shape"]
+    if len(shapes) and shapes.min() == shapes.max() and int(shapes[0]) in by_shape.keys() - {UNKNOWN_SHAPE}:
+        return by_shape[int(shapes[0])]
+    if not len(shapes):
+        return next(iter(by_shape.values()), None)
+    return by_shape.get(UNKNOWN_SHAPE) if runs.is_whole_network else None
+
+
+def _split(rows: Table, sets: Sequence[Runs]) -> list[Table]:
+    """The rows of each set's profiled runs."""
+    numbers = np.concatenate([runs.profiled["number"] for runs in sets])
+    rows = rows[np.isin(rows["inference"], numbers)]
+    if len(sets) == 1:
+        return [rows]
+    owners = np.repeat(np.arange(len(sets)), [len(runs.profiled) for runs in sets])
+    owner = owners[find(numbers, rows["inference"])]
+    found = {int(owner[each[0]]): rows[each] for each in group_rows(owner)}
+    return [found.get(index, rows[:0]) for index in range(len(sets))]
 
 
 def _from_averages(averages: Averages, count: int) -> LayerTimes:
@@ -112,7 +150,7 @@ def _overlap(executions: Table) -> float:
     """The layer time that ran beside other layers of the same inference."""
     if executions["track"].min() == executions["track"].max():
         return 0.0
-    # Runs on different threads overlap too: move each to a stretch of time of its own.
+    # Concurrent runs overlap too, which must not count. So the runs are moved apart in time.
     _, run = np.unique(executions["inference"], return_inverse=True)
     began = np.full(run.max() + 1, np.iinfo(np.int64).max)
     np.minimum.at(began, run, executions["start"])

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from layerscope.analysis.shape_groups import Phase
 from layerscope.records.network import Tensor
 
 Basis = Literal["measured", "corrected", "device"]
@@ -75,6 +76,45 @@ class LayerSummary(Struct, kw_only=True):
         return (self.label, *names[1:]) if self.label else names
 
 
+class LeftOut(Struct, kw_only=True):
+    """Runs that are not in the latency."""
+
+    reason: Literal["warmup", "profiled", "disturbed"]
+    """A disturbed run overlapped layerscope's own work, or was profiled and lost its layer times."""
+    count: int
+    max_us: float
+
+
+class ShapeGroupSummary(Struct, kw_only=True):
+    """The runs on one input shape, or on a range of shapes. Fields mean what they do in a network."""
+
+    label: str
+    phase: Phase | None
+    inputs: tuple[Tensor, ...]
+    min_size: int | None
+    max_size: int | None
+    """The fewest and the most elements in a run's inputs."""
+    share: float | None
+    """Of the network's time after warm-up."""
+    inferences: int | None
+    profiled_inferences: int | None
+    warmup: int
+    first_run_us: float | None
+    latency: Latency | None
+    left_out: list[LeftOut]
+    profiled_us: float | None
+    overhead_ratio: float | None
+    event_cost_us: float | None
+    unattributed_us: float | None
+    overlap_us: float | None
+    basis: Basis
+    macs: int | None
+    gmacs_per_s: float | None
+    notes: tuple[str, ...]
+    layers: list[LayerSummary]
+    """Empty if none of its runs has layer times."""
+
+
 class NetworkSummary(Struct, kw_only=True):
     name: str
     label: str
@@ -93,9 +133,10 @@ class NetworkSummary(Struct, kw_only=True):
     load_us: float | None
     first_run_us: float | None
     latency: Latency | None
+    left_out: list[LeftOut] = []
     profiled_us: float | None
     overhead_ratio: float | None
-    """The median profiled run over the median plain one."""
+    """The median profiled run over the median plain one of the same shape."""
     event_cost_us: float | None
     """What was taken off each layer call to give `corrected_us`."""
     unattributed_us: float | None
@@ -103,11 +144,15 @@ class NetworkSummary(Struct, kw_only=True):
     basis: Basis
     laid_out: bool
     macs: int | None
-    """Of the layers whose count is known. None if those do no work and others may."""
+    """Of the layers whose count is known. None if those do no work and others may, or if shapes differ."""
+    gmacs_per_s: float | None = None
+    """The MACs of a run over the latency of the same shape."""
     notes: tuple[str, ...]
     layers: list[LayerSummary]
     connections: tuple[tuple[int, int], ...]
     removed: tuple[str, ...]
+    shape_groups: list[ShapeGroupSummary] = []
+    """Smallest inputs first. Empty where the source has no shapes."""
 
     @property
     def per_inference(self) -> bool:

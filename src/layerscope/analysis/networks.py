@@ -1,28 +1,66 @@
-"""Summarises one network."""
+"""Summarises one network, and each of its shape groups."""
 
-import math
-import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import asdict, replace
 
-from layerscope.analysis.correction import Correction, correct, usable
-from layerscope.analysis.layer_times import LayerTimes, layer_times
-from layerscope.analysis.network_summary import Basis, Latency, LayerSummary, NetworkSummary
-from layerscope.analysis.runs import Runs, Warmup, rests_on_a_cold_run, select_runs
+from layerscope.analysis.figures import Figures, blend, figures_of_groups, figures_over_all_shapes
+from layerscope.analysis.layer_summaries import basis_of, microseconds, summarise_layers
+from layerscope.analysis.layer_times import LayerTimes, averages_of
+from layerscope.analysis.network_notes import is_representative, notes_on_network, notes_on_runs
+from layerscope.analysis.network_summary import Latency, LayerSummary, LeftOut, NetworkSummary, ShapeGroupSummary
+from layerscope.analysis.runs import Runs, Warmup, select_runs
+from layerscope.analysis.shape_groups import ShapeGroup, common_inputs
 from layerscope.records.capture_data import CaptureData
-from layerscope.records.network import Layer, Network
+from layerscope.records.network import Network
 from layerscope.records.tables import Table
 
 
+@dataclass(frozen=True, eq=False)
+class NetworkAnalysis:
+    definition: Network
+    runs: Runs
+    summary: NetworkSummary
+    groups: list[tuple[Runs, NetworkSummary]]
+    """Each shape group, summarised as if the network had run on nothing else. Empty if there are no shapes."""
+
+
 def summarise_network(capture: CaptureData, network: Network, warmup: Warmup) -> NetworkSummary:
+    return analyse_network(capture, network, warmup).summary
+
+
+def analyse_network(capture: CaptureData, network: Network, warmup: Warmup) -> NetworkAnalysis:
     runs = select_runs(capture, network, warmup)
-    times = layer_times(capture, network, runs)
-    correction, correction_notes = usable(correct(network, runs, times))
-    on_device = np.nansum(times.device) and not network.host_kernels
-    basis: Basis = "device" if on_device else "corrected" if correction else "measured"
-    layers = [_layer(network, index, times, correction) for index in range(len(network.layers))]
-    _add_shares(layers, basis)
+    sets = runs.groups or (runs,)
+    figures = figures_of_groups(capture, network, sets)
+    summaries = [_summarise(capture, network, *each) for each in zip(sets, figures, strict=True)]
+    whole = summaries[0]
+    shapes_vary = len(sets) > 1 or bool(sets[0].group and not sets[0].group.shape)
+    if shapes_vary:
+        whole = _across_shapes(capture, network, runs, figures, summaries)
+    spent_ns = sum(each.spent_ns for each in figures)
+    shape_groups = [
+        _group_summary(each.group, summary, own, spent_ns, shapes_vary)
+        for each, summary, own in zip(sets, summaries, figures, strict=True)
+        if each.group
+    ]
+    notes = network.notes + notes_on_network(capture, network, whole, shape_groups)
+    whole = replace(whole, notes=notes, shape_groups=shape_groups)
+    return NetworkAnalysis(network, runs, whole, list(zip(runs.groups, summaries, strict=False)))
+
+
+def network_label(capture: CaptureData, network: Network) -> str:
+    """A model that was loaded several times is NAME#1, NAME#2 and so on."""
+    namesakes = [each.id for each in capture.networks if each.name == network.name]
+    return network.name if len(namesakes) < 2 else f"{network.name}#{namesakes.index(network.id) + 1}"
+
+
+def _summarise(capture: CaptureData, network: Network, runs: Runs, figures: Figures) -> NetworkSummary:
+    times, layers = figures.times, summarise_layers(network, figures)
     timed = times.inference_ns is not None and not np.isnan(times.time).all()
+    macs = _macs(layers)
     return NetworkSummary(
         name=network.name,
         label=network_label(capture, network),
@@ -32,45 +70,79 @@ def summarise_network(capture: CaptureData, network: Network, warmup: Warmup) ->
         model_sha256=network.model_sha256,
         threads=network.threads,
         settings=network.settings,
-        inputs=network.inputs,
+        inputs=runs.group.inputs if runs.group else network.inputs,
         inferences=len(runs.every) or _count_without_runs(times),
         profiled_inferences=times.inferences,
         warmup=runs.warmup,
         load_us=microseconds(network.load_ns),
         first_run_us=microseconds(runs.every["duration"][0]) if len(runs.every) else None,
         latency=_latency(runs.plain),
+        left_out=list(_left_out(runs)),
         profiled_us=microseconds(times.inference_ns),
-        overhead_ratio=_overhead(runs),
-        event_cost_us=microseconds(correction.event_ns) if correction else None,
+        overhead_ratio=figures.overhead,
+        event_cost_us=microseconds(figures.event_ns),
         unattributed_us=microseconds(_unattributed(times)) if timed else None,
         overlap_us=microseconds(times.overlap_ns) if timed else None,
-        basis=basis,
+        basis=basis_of(network, figures),
         laid_out=network.laid_out,
-        macs=_macs(layers),
-        notes=network.notes + _warmup_notes(network, runs) + correction_notes,
+        macs=macs if is_representative(runs, figures) else None,
+        gmacs_per_s=_rate(figures) if macs and figures.is_comparable else None,
+        notes=tuple(notes_on_runs(network, runs, figures)),
         layers=layers,
         connections=network.connections,
         removed=network.removed,
     )
 
 
-def network_label(capture: CaptureData, network: Network) -> str:
-    """A model that was loaded several times is NAME#1, NAME#2 and so on."""
-    namesakes = [each.id for each in capture.networks if each.name == network.name]
-    return network.name if len(namesakes) < 2 else f"{network.name}#{namesakes.index(network.id) + 1}"
+def _across_shapes(
+    capture: CaptureData, network: Network, runs: Runs, figures: list[Figures], groups: list[NetworkSummary]
+) -> NetworkSummary:
+    """The network's own figures. It has no one count of MACs to set beside its latency."""
+    blended = blend(figures)
+    if not blended.parts and averages_of(capture, network, runs):
+        blended = figures_over_all_shapes(capture, network, runs, blended.overhead)
+    whole = _summarise(capture, network, runs, blended)
+    return replace(
+        whole,
+        inputs=common_inputs([group.inputs for group in groups]),
+        macs=None,
+        gmacs_per_s=None,
+        notes=(),
+        layers=_without_shapes(whole.layers),
+    )
 
 
-def microseconds(nanoseconds: float | None) -> float | None:
-    return None if nanoseconds is None or math.isnan(nanoseconds) else float(nanoseconds) / 1000
+def _group_summary(
+    group: ShapeGroup, summary: NetworkSummary, figures: Figures, all_spent_ns: float, shapes_vary: bool
+) -> ShapeGroupSummary:
+    shared = {name: value for name, value in asdict(summary).items() if name in ShapeGroupSummary.__struct_fields__}
+    layers = _without_shapes(summary.layers) if shapes_vary else summary.layers
+    return ShapeGroupSummary(
+        **shared | {"label": group.label, "layers": layers if figures.parts else []},
+        phase=group.phase,
+        min_size=group.min_size,
+        max_size=group.max_size,
+        share=figures.spent_ns / all_spent_ns if all_spent_ns else None,
+    )
 
 
-def _whole(value: float) -> int | None:
-    return round(float(value)) if math.isfinite(value) else None
+def _without_shapes(layers: list[LayerSummary]) -> list[LayerSummary]:
+    """A capture holds each layer's tensors once, with the shapes that they had in one of the runs."""
+    return [
+        replace(
+            layer,
+            inputs=tuple(replace(each, shape=None) for each in layer.inputs),
+            outputs=tuple(replace(each, shape=None) for each in layer.outputs),
+        )
+        for layer in layers
+    ]
 
 
 def _pid(capture: CaptureData, runs: Runs) -> int | None:
+    if len({track.pid for track in capture.tracks}) < 2 or not len(runs.every):
+        return None
     pids = {capture.tracks[track].pid for track in np.unique(capture.inferences["track"]).tolist()}
-    return capture.tracks[runs.every["track"][0]].pid if len(pids) > 1 and len(runs.every) else None
+    return capture.tracks[runs.every["track"][0]].pid if len(pids) > 1 else None
 
 
 def _macs(layers: list[LayerSummary]) -> int | None:
@@ -79,9 +151,19 @@ def _macs(layers: list[LayerSummary]) -> int | None:
     return known if known or (counts and None not in counts) else None
 
 
+def _rate(figures: Figures) -> float | None:
+    """GMAC/s, from the classes of shapes that have both a count of MACs and plain runs."""
+    macs = time_ns = 0.0
+    for part in figures.parts:
+        if len(part.runs.plain) and part.times.per_inference:
+            macs += part.count * float(np.nansum(part.times.macs))
+            time_ns += part.count * float(np.median(part.runs.plain["duration"]))
+    return macs / time_ns if macs and time_ns else None
+
+
 def _count_without_runs(times: LayerTimes) -> int | None:
     """A network that never ran has 0. One with layer times from uncounted runs has None."""
-    return times.inferences if np.isfinite(times.time).any() or np.isfinite(times.device).any() else 0
+    return times.inferences if times.is_timed else 0
 
 
 def _unattributed(times: LayerTimes) -> float:
@@ -104,64 +186,14 @@ def _latency(plain: Table) -> Latency | None:
     )
 
 
-def _overhead(runs: Runs) -> float | None:
-    if not len(runs.plain) or not len(runs.profiled) or not (plain := np.median(runs.plain["duration"])):
-        return None
-    return float(np.median(runs.profiled["duration"]) / plain)
+def _left_out(runs: Runs) -> Iterator[LeftOut]:
+    if runs.warmup:
+        yield LeftOut(reason="warmup", count=runs.warmup, max_us=_slowest_us(runs.every[runs.is_warmup]))
+    if len(runs.profiled):
+        yield LeftOut(reason="profiled", count=len(runs.profiled), max_us=_slowest_us(runs.profiled))
+    if len(runs.disturbed):
+        yield LeftOut(reason="disturbed", count=len(runs.disturbed), max_us=_slowest_us(runs.disturbed))
 
 
-def _warmup_notes(network: Network, runs: Runs) -> tuple[str, ...]:
-    if runs.warmup and not len(runs.plain) and not len(runs.profiled):
-        return (f"All {runs.warmup:,} runs were left out as warm-up. Report with a smaller --warmup.",)
-    if rests_on_a_cold_run(network, runs):
-        return ("The layer times include the first run, which also sets things up. Record more runs.",)
-    return ()
-
-
-def _layer(network: Network, index: int, times: LayerTimes, correction: Correction | None) -> LayerSummary:
-    layer = network.layers[index]
-    to_total = (times.inferences or math.nan) if times.per_inference else 1
-    best_time = (correction.time if correction else times.time)[index]
-    shortest_ns = max(network.resolution_ns or 0, correction.event_ns if correction else 0)
-    return LayerSummary(
-        name=layer.name,
-        op=layer.op,
-        backend=layer.backend,
-        sources=layer.sources,
-        serves=layer.serves,
-        inferred=layer.inferred,
-        module=_module(layer),
-        label=layer.label,
-        calls=_whole(times.calls[index] * to_total),
-        total_us=microseconds(times.time[index] * to_total),
-        mean_us=microseconds(times.time[index]) if times.per_inference else None,
-        median_us=microseconds(times.median[index]),
-        p95_us=microseconds(times.p95[index]),
-        corrected_us=microseconds(correction.time[index]) if correction else None,
-        device_us=microseconds(times.device[index]),
-        macs=_whole(times.macs[index]),
-        bytes=_whole(times.bytes[index]),
-        too_short=bool(best_time < shortest_ns * times.calls[index]),
-        inputs=layer.inputs,
-        outputs=layer.outputs,
-        parameters=layer.parameters,
-    )
-
-
-def _module(layer: Layer) -> str | None:
-    if layer.module is not None:
-        return layer.module
-    name = (layer.label or (layer.sources or layer.serves or (layer.name,))[0]).strip("[]/")
-    if "/" in name:
-        return name.rpartition("/")[0]
-    # In `Conv.3` the number tells nodes apart, and what is before it is no module.
-    return re.sub(r"\.\d+$", "", name).rpartition(".")[0] or None
-
-
-def _add_shares(layers: list[LayerSummary], basis: Basis) -> None:
-    whole = sum(layer.time_us(basis) or 0.0 for layer in layers)
-    for layer in layers:
-        time = layer.time_us(basis)
-        layer.share = (time or 0.0) / whole if whole else None
-        if layer.macs and time and not layer.too_short:
-            layer.gmacs_per_s = layer.macs / time / 1000
+def _slowest_us(runs: Table) -> float:
+    return float(runs["duration"].max()) / 1000

@@ -20,7 +20,7 @@ class Summary:
     """Where the time went. Print it, or read the fields of its JSON as attributes."""
 
     def __init__(self, data: CaptureData, warmup: Warmup) -> None:
-        self._data = data
+        self._data, self._warmup = data, warmup
         self._figures = figures = summarise(data, warmup)
         self.schema = figures.schema
         self.format = figures.format
@@ -52,7 +52,7 @@ class Summary:
     ) -> str:
         """The report as a table, json, csv, markdown or html."""
         options = ViewOptions(by=by, top=top, depth=depth, width=width, color=color)
-        return render(Report(self._figures, self._data, options), format)
+        return render(Report(self._figures, self._data, options, self._warmup), format)
 
     def __str__(self) -> str:
         return self.render().rstrip("\n")

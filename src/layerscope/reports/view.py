@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from layerscope.analysis.grouping import GROUPINGS, By
+from layerscope.analysis.runs import Warmup
 from layerscope.analysis.summary import Summary
 from layerscope.errors import UsageError
 from layerscope.records.capture_data import CaptureData
@@ -52,6 +53,8 @@ class Report:
     summary: Summary
     capture: CaptureData
     options: ViewOptions = ViewOptions()
+    warmup: Warmup = "auto"
+    """What the summary was made with."""
 
 
 def format_for(output: Path | None) -> str:

@@ -36,7 +36,7 @@ def time_unit(microseconds: float) -> tuple[str, float]:
 def run_by_run(runs: Runs) -> Json:
     times = runs.every["duration"] / 1000
     unit, scale = time_unit(float(np.median(times)))
-    warm, profiled = np.arange(len(times)) < runs.warmup, runs.every["profiled"]
+    warm, profiled = runs.is_warmup, runs.every["profiled"]
     traces, drawn = [], 0
     for name, chosen in zip(_RUN_STYLES, (warm, ~warm & ~profiled, ~warm & profiled), strict=True):
         positions = np.flatnonzero(chosen)
@@ -48,12 +48,13 @@ def run_by_run(runs: Runs) -> Json:
     if times.max() > _WIDEST_LINEAR_RANGE * np.median(times) and times.min() > 0:
         y_axis = _log_axis(times.min() / scale, times.max() / scale, f" {unit}")
     x_axis = {"title": {"text": "Run"}, "showgrid": False, "tickformat": ",d"}
-    shade = {"type": "rect", "x0": 0.5, "x1": runs.warmup + 0.5, "yref": "paper", "y0": 0, "y1": 1}
+    opening = int(np.argmin(np.append(warm, False)))
+    shade = {"type": "rect", "x0": 0.5, "x1": opening + 0.5, "yref": "paper", "y0": 0, "y1": 1}
     shade |= {"fillcolor": paint("--wash"), "line": {"width": 0}, "layer": "below"}
     layout = {
         "xaxis": x_axis | ({"dtick": 1} if len(times) < 10 else {}),
         "yaxis": y_axis,
-        "shapes": [shade] if runs.warmup else [],
+        "shapes": [shade] if opening else [],
         "margin": _MARGIN,
         "showlegend": True,
     }

@@ -20,10 +20,7 @@ _MOST_NETWORKS = 32
 
 def render(report: Report) -> str:
     summary, capture = report.summary, report.capture
-    runs = [
-        select_runs(capture, network, figures.warmup)
-        for network, figures in zip(capture.networks, summary.networks, strict=True)
-    ]
+    runs = [select_runs(capture, network, report.warmup) for network in capture.networks]
     busiest = sorted(range(len(runs)), key=lambda index: -_time_spent(summary.networks[index]))
     views = [network_view(report, index, runs[index]) for index in sorted(busiest[:_MOST_NETWORKS])]
     notes = list(summary.notes) if summary.complete else []

@@ -42,7 +42,7 @@ class SpanNames:
         kinds = inferences["profiled"].astype(np.int64)
         for network, runs in enumerate(self._runs):
             if runs.warmup:
-                warm = np.isin(inferences["number"], runs.every["number"][: runs.warmup])
+                warm = np.isin(inferences["number"], runs.every["number"][runs.is_warmup])
                 kinds[warm & (inferences["network"] == network)] = _WARM_UP
         return self._add(describe, inferences["network"], kinds)
 
