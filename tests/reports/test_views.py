@@ -42,6 +42,7 @@ def test_the_table():
         "Latency   5.00 µs median (min 5.00 µs), 1 run",
         "Profiled  9.00 µs mean, 1 run, profiler overhead +80%",
         "Start-up  first run 9.00 µs",
+        "Left out  1 profiled (9.00 µs)",
         "",
         "Layer         Op       Time  Share",
         "a             Conv  3.00 µs  50.0%  ██████",

@@ -5,8 +5,9 @@ import numpy as np
 from layerscope.api.capture import Capture
 from layerscope.records.capture_data import build_capture
 from layerscope.records.definitions import CounterKind, Series
-from layerscope.records.network import Layer, Network, Tensor
-from layerscope.records.tables import SAMPLES, make_table
+from layerscope.records.network import UNLISTED_SHAPE, InputShape, Layer, Network, Tensor
+from layerscope.records.tables import EXECUTIONS, INFERENCES, SAMPLES, make_table
+from layerscope.service.network_log import MOST_LISTED_SHAPES
 
 from support.needs import need_module
 from support.timed_runs import run_items
@@ -75,3 +76,44 @@ def branches_model(path, widths, rows=128, inner=256):
     )
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
     return path
+
+
+def shaped(lengths, profiled, layer_us, *, overhead=1.0, scale=1.0, layers=("a", "b"), extra=(), **network):
+    """A program's runs on inputs of 1 x length. `layer_us(lengths)` gives a column of times for each layer.
+
+    A layer does 1,000 MACs in each of those microseconds. `scale` stretches single runs.
+    """
+    lengths, numbers = np.asarray(lengths), np.arange(len(lengths))
+    profiled = np.isin(numbers, profiled)
+    true_ns = np.column_stack(layer_us(lengths)) * 1000.0
+    times = np.rint(true_ns * (np.where(profiled, overhead, 1) * scale)[:, None]).astype(np.int64)
+    durations = times.sum(axis=1)
+    starts = np.cumsum(durations) - durations
+    distinct, first, which = np.unique(lengths, return_index=True, return_inverse=True)
+    ids = np.argsort(np.argsort(first)) + 1
+    ids[ids > MOST_LISTED_SHAPES] = UNLISTED_SHAPE
+    shapes = [
+        InputShape(id=id, inputs=(Tensor(name="x", dtype="float32", shape=(1, length)),))
+        for id, length in zip(ids.tolist(), distinct.tolist(), strict=True)
+        if id != UNLISTED_SHAPE
+    ]
+    runs = make_table(
+        INFERENCES,
+        start=starts,
+        duration=durations,
+        number=numbers,
+        profiled=profiled,
+        shape=ids[which],
+        size=lengths,
+    )
+    calls = make_table(
+        EXECUTIONS,
+        start=(starts[:, None] + np.cumsum(times, axis=1) - times)[profiled],
+        duration=times[profiled],
+        self_time=times[profiled],
+        layer=np.arange(len(layers)),
+        inference=numbers[profiled, None],
+        macs=true_ns[profiled],
+    )
+    layers = tuple(layer(each) if isinstance(each, str) else each for each in layers)
+    return [Network(name="net", layers=layers, **network), *shapes, runs, calls.ravel(), *extra]

@@ -63,7 +63,9 @@ def figures_of_groups(capture: CaptureData, network: Network, groups: Sequence[R
     return [_of_group(network, of_group, [next(times) for _ in of_group]) for of_group in classes]
 
 
-def figures_over_all_shapes(capture: CaptureData, network: Network, runs: Runs, overhead: float | None) -> Figures:
+def figures_over_all_shapes(
+    capture: CaptureData, network: Network, runs: Runs, overhead: float | None
+) -> Figures:
     """For an engine that has already averaged its layer times over every shape."""
     return replace(_of_group(network, [runs], [layer_times(capture, network, runs)]), overhead=overhead)
 
@@ -101,8 +103,8 @@ def _of_group(network: Network, classes: list[Runs], times: list[LayerTimes]) ->
                     corrected=correction.time if correction else None,
                     event_ns=correction.event_ns if correction else None,
                     notes=notes,
-                    count=count,
-                    spent_ns=spent_ns,
+                    count=float(count),
+                    spent_ns=float(spent_ns),
                 )
             )
     return _from_parts(
@@ -125,7 +127,9 @@ def _overhead(classes: list[Runs], times: list[LayerTimes]) -> tuple[float | Non
     if not pairs:
         return None, True
     profiled, usual, calls, counts = np.array(pairs).T
-    ratio, added = (np.median(np.repeat(each, counts.astype(int))) for each in (profiled / usual, profiled - usual))
+    ratio, added = (
+        np.median(np.repeat(each, counts.astype(int))) for each in (profiled / usual, profiled - usual)
+    )
     too_much = ratio > _MOST_OVERHEAD and added > _MOST_ADDED_NS_A_RUN + _MOST_ADDED_NS_A_CALL * calls.max()
     return (None, False) if ratio < _LEAST_OVERHEAD or too_much else (float(ratio), True)
 
@@ -143,7 +147,9 @@ def _from_parts(parts: list[Part], all_times: list[LayerTimes], **rest: Any) -> 
         corrected=blend_columns(corrected, counts) if is_corrected else None,
         event_ns=_mean([part.event_ns for part in parts], counts) if is_corrected else None,
         total_ns=sum_known([each.time * by for each, by in zip(times, to_total, strict=True)] or [unknown]),
-        total_calls=sum_known([each.calls * by for each, by in zip(times, to_total, strict=True)] or [unknown]),
+        total_calls=sum_known(
+            [each.calls * by for each, by in zip(times, to_total, strict=True)] or [unknown]
+        ),
         parts=parts,
         **rest,
     )
@@ -155,7 +161,9 @@ def _without_layers(times: list[LayerTimes]) -> LayerTimes:
     if len(ran) < 2:
         return (ran or times)[0]
     counts = [each.inferences or 0 for each in ran]
-    return replace(ran[0], inferences=sum(counts), inference_ns=_mean([each.inference_ns for each in ran], counts))
+    return replace(
+        ran[0], inferences=sum(counts), inference_ns=_mean([each.inference_ns for each in ran], counts)
+    )
 
 
 def _blended(times: list[LayerTimes], counts: list[float]) -> LayerTimes:

@@ -50,7 +50,7 @@ def group_layers(network: NetworkSummary, by: By = "layer", depth: int | None = 
         merge_layers(network, network.layers[key].name if isinstance(key, int) else key, indices)
         for key, indices in members.items()
     ]
-    return sorted(groups, key=lambda group: -(group.time_us or 0.0))
+    return sorted(groups, key=lambda group: -(group.share or 0.0))
 
 
 def dividing_depth(network: NetworkSummary) -> int | None:

@@ -48,7 +48,9 @@ def _with_warmup(shapes: dict[int, InputShape], runs: Runs, pick: slice) -> dict
     """The shapes, each with the part of its warm-up that is among the picked runs."""
     counts = Counter(runs.every["shape"][pick][runs.is_warmup[pick]].tolist())
     exact = {each.group.shape.id for each in runs.groups if each.group and each.group.shape}
-    return {id: structs.replace(each, warmup=counts[id]) if id in exact else each for id, each in shapes.items()}
+    return {
+        id: structs.replace(each, warmup=counts[id]) if id in exact else each for id, each in shapes.items()
+    }
 
 
 def _of(inferences: Table, rows: Table) -> Table:

@@ -22,8 +22,8 @@ def notes_on_runs(network: Network, runs: Runs, figures: Figures) -> Iterator[st
         yield "The layer times include the first run, which also sets things up. Record more runs."
     if not figures.is_comparable:
         yield (
-            "The profiler's overhead and the MAC rate are unknown: the profiled runs and the plain ones differ "
-            "too much to have done the same work at the same speed."
+            "The profiler's overhead and the MAC rate are unknown: the profiled runs and the plain ones "
+            "differ too much to have done the same work at the same speed."
         )
     if not is_representative(runs, figures):
         yield "The MACs of a run are unknown: the profiled runs are not typical of this range of sizes."
@@ -68,7 +68,9 @@ def notes_on_network(
 
 def _without_layers(groups: list[ShapeGroupSummary], is_all: bool) -> str:
     if is_all:
-        return "The engine averages its layer times over all shapes, so no shape has layers or MACs of its own."
+        return (
+            "The engine averages its layer times over all shapes, so no shape has layers of its own."
+        )
     share = sum(group.share or 0.0 for group in groups)
     return (
         f"There are no layer times at {'; '.join(group.label for group in groups)}. "

@@ -92,8 +92,11 @@ class ShapeGroupSummary(Struct, kw_only=True):
     phase: Phase | None
     inputs: tuple[Tensor, ...]
     min_size: int | None
+    median_size: int | None
     max_size: int | None
-    """The fewest and the most elements in a run's inputs."""
+    """Sizes are the number of elements in all of a run's inputs."""
+    is_range: bool
+    """Whether it holds more than one shape."""
     share: float | None
     """Of the network's time after warm-up."""
     inferences: int | None
@@ -153,6 +156,10 @@ class NetworkSummary(Struct, kw_only=True):
     removed: tuple[str, ...]
     shape_groups: list[ShapeGroupSummary] = []
     """Smallest inputs first. Empty where the source has no shapes."""
+
+    @property
+    def shapes_vary(self) -> bool:
+        return len(self.shape_groups) > 1 or any(group.is_range for group in self.shape_groups)
 
     @property
     def per_inference(self) -> bool:

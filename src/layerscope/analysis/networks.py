@@ -10,7 +10,13 @@ from layerscope.analysis.figures import Figures, blend, figures_of_groups, figur
 from layerscope.analysis.layer_summaries import basis_of, microseconds, summarise_layers
 from layerscope.analysis.layer_times import LayerTimes, averages_of
 from layerscope.analysis.network_notes import is_representative, notes_on_network, notes_on_runs
-from layerscope.analysis.network_summary import Latency, LayerSummary, LeftOut, NetworkSummary, ShapeGroupSummary
+from layerscope.analysis.network_summary import (
+    Latency,
+    LayerSummary,
+    LeftOut,
+    NetworkSummary,
+    ShapeGroupSummary,
+)
 from layerscope.analysis.runs import Runs, Warmup, select_runs
 from layerscope.analysis.shape_groups import ShapeGroup, common_inputs
 from layerscope.records.capture_data import CaptureData
@@ -24,7 +30,7 @@ class NetworkAnalysis:
     runs: Runs
     summary: NetworkSummary
     groups: list[tuple[Runs, NetworkSummary]]
-    """Each shape group, summarised as if the network had run on nothing else. Empty if there are no shapes."""
+    """Each shape group, summarised as if the network had run on nothing else. Empty without shapes."""
 
 
 def summarise_network(capture: CaptureData, network: Network, warmup: Warmup) -> NetworkSummary:
@@ -115,13 +121,18 @@ def _across_shapes(
 def _group_summary(
     group: ShapeGroup, summary: NetworkSummary, figures: Figures, all_spent_ns: float, shapes_vary: bool
 ) -> ShapeGroupSummary:
-    shared = {name: value for name, value in asdict(summary).items() if name in ShapeGroupSummary.__struct_fields__}
+    shared = {
+        name: value for name, value in asdict(summary).items() if name in ShapeGroupSummary.__struct_fields__
+    }
     layers = _without_shapes(summary.layers) if shapes_vary else summary.layers
+    shared |= {"label": group.label, "layers": layers if figures.parts else []}
     return ShapeGroupSummary(
-        **shared | {"label": group.label, "layers": layers if figures.parts else []},
+        **shared,
         phase=group.phase,
         min_size=group.min_size,
+        median_size=group.median_size,
         max_size=group.max_size,
+        is_range=group.shape is None,
         share=figures.spent_ns / all_spent_ns if all_spent_ns else None,
     )
 

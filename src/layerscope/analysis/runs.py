@@ -1,5 +1,6 @@
 """Sorts a network's inferences into shape groups, and into warm-up, plain and profiled runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -53,17 +54,17 @@ class Runs:
 
     @cached_property
     def plain(self) -> Table:
-        return self.every[self.roles == _PLAIN]
+        return self.every[np.flatnonzero(self.roles == _PLAIN)]
 
     @cached_property
     def profiled(self) -> Table:
         """Those whose layer times were stored. If none were, all that ran under a profiler."""
-        return self.every[self.roles == _PROFILED]
+        return self.every[np.flatnonzero(self.roles == _PROFILED)]
 
     @cached_property
     def disturbed(self) -> Table:
         """Those that profiling slowed down, but that have no layer times."""
-        return self.every[self.roles == _DISTURBED]
+        return self.every[np.flatnonzero(self.roles == _DISTURBED)]
 
     def by_class(self) -> list["Runs"]:
         """A group's runs, split into sets that can be compared. One shape gives one set."""
@@ -71,7 +72,9 @@ class Runs:
         return [self._subset(rows, self.group) for rows in members] if len(members) > 1 else [self]
 
     def _subset(self, rows: Column, group: ShapeGroup | None) -> "Runs":
-        return replace(self, every=self.every[rows], roles=self.roles[rows], classes=self.classes[rows], group=group)
+        return replace(
+            self, every=self.every[rows], roles=self.roles[rows], classes=self.classes[rows], group=group
+        )
 
 
 def select_runs(capture: CaptureData, network: Network, warmup: Warmup = "auto") -> Runs:
@@ -83,7 +86,8 @@ def select_runs(capture: CaptureData, network: Network, warmup: Warmup = "auto")
     is_warmup = np.zeros(len(every), bool)
     leading = network.warmup if warmup == "auto" else warmup
     is_warmup[: leading or 0] = True
-    for group, rows in groups or [(None, np.arange(len(every)))]:
+    ungrouped: Sequence[tuple[ShapeGroup | None, Column]] = [(None, np.arange(len(every)))]
+    for group, rows in groups or ungrouped:
         if group and not group.shape:
             classes[rows] = shape_classes(capture, network, every[rows])
         if group and group.shape and group.shape.warmup is not None:

@@ -31,9 +31,10 @@ class ShapeGroup:
     """None for a range."""
     inputs: tuple[Tensor, ...]
     """An input whose shape varies within the group has none."""
-    min_size: int | None
-    max_size: int | None
-    """The fewest and the most elements in a run's inputs."""
+    min_size: int | None = None
+    median_size: int | None = None
+    max_size: int | None = None
+    """Sizes are the number of elements in all of a run's inputs."""
 
 
 def assign_groups(capture: CaptureData, network: Network, every: Table) -> list[tuple[ShapeGroup, Column]]:
@@ -98,7 +99,7 @@ def _ranges(sizes: Column, count: int) -> Column:
 def _describe(rows: Table, shapes: Mapping[int, InputShape]) -> ShapeGroup:
     ids = np.unique(rows["shape"]).tolist()
     if ids == [UNKNOWN_SHAPE]:
-        return ShapeGroup(label="unknown shape", shape=None, inputs=(), min_size=None, max_size=None)
+        return ShapeGroup(label="unknown shape", shape=None, inputs=())
     least, most = int(rows["size"].min()), int(rows["size"].max())
     all_listed = all(id in shapes for id in ids)
     alternatives = [shapes[id].inputs for id in ids] if all_listed else []
@@ -107,6 +108,7 @@ def _describe(rows: Table, shapes: Mapping[int, InputShape]) -> ShapeGroup:
         shape=shapes[ids[0]] if all_listed and len(ids) == 1 else None,
         inputs=common_inputs(alternatives),
         min_size=least,
+        median_size=int(np.median(rows["size"])),
         max_size=most,
     )
 

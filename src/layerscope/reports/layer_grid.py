@@ -134,6 +134,8 @@ def layer_legend(network: NetworkSummary, shown: list[Group], by: By) -> Iterato
     if network.basis == "device":
         on_cpu = any(layer.falls_back for layer in network.layers)
         yield f"Ranked by the device's kernel timers{', and CPU layers by their host time' * on_cpu}."
+    if network.shapes_vary:
+        yield "Times are means over the runs of all shapes, and each shape counts by its share of the time."
     if not network.per_inference:
         yield "The source counts no inferences, so times are totals."
     layers = [network.layers[group.layers[0]] for group in shown] if by == "layer" else []

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 
-from layerscope.analysis.network_summary import Latency, NetworkSummary
+from layerscope.analysis.network_summary import Latency, LeftOut, NetworkSummary
 from layerscope.formats.wording import duration, plural, quantity
 from layerscope.records.definitions import Machine
 from layerscope.records.network import Tensor
 from layerscope.reports.document import Element, Facts, Heading, Remark
 from layerscope.reports.layer_grid import layer_elements
+from layerscope.reports.shape_grid import overhead, shape_elements
 from layerscope.reports.view import ViewOptions
 
 _MOST_INPUTS = 6
+_REASONS = {"warmup": "warm-up", "profiled": "profiled", "disturbed": "slowed by layerscope"}
 
 
 def network_elements(
@@ -19,6 +21,7 @@ def network_elements(
     yield Heading(network.label, describe_engine(network, machine))
     yield Facts(network_facts(network))
     yield from (Remark(note, "quiet") for note in network.notes)
+    yield from shape_elements(network)
     yield from layer_elements(network, options)
 
 
@@ -38,6 +41,7 @@ def network_facts(network: NetworkSummary) -> list[tuple[str, str]]:
         "Latency": _latency(network),
         "Profiled": _profiled(network),
         "Start-up": _start_up(network),
+        "Left out": ", ".join(map(_left_out, network.left_out)) if network.latency or network.warmup else "",
         "Inputs": _inputs(network.inputs),
         "Settings": ", ".join(f"{key}={value}" for key, value in network.settings.items()),
         "Work": _work(network),
@@ -50,7 +54,8 @@ def _latency(network: NetworkSummary) -> str:
         return "never ran" if network.inferences == 0 else "unknown: there are no runs without a profiler"
     known = {"min": latency.min_us} | supported_percentiles(latency)
     spread = ", ".join(f"{name} {duration(time)}" for name, time in known.items())
-    return f"{duration(latency.median_us)} median ({spread}), {plural(latency.count, 'run')}"
+    runs = plural(latency.count, "run") + (" of all shapes" if network.shapes_vary else "")
+    return f"{duration(latency.median_us)} median ({spread}), {runs}"
 
 
 def supported_percentiles(latency: Latency) -> dict[str, float]:
@@ -66,16 +71,18 @@ def _profiled(network: NetworkSummary) -> str:
     if network.profiled_inferences:
         parts.append(plural(network.profiled_inferences, "run"))
     if network.overhead_ratio is not None:
-        parts.append(f"profiler overhead {network.overhead_ratio - 1:+.0%}")
+        parts.append(f"profiler overhead {overhead(network.overhead_ratio)}")
     return ", ".join(parts)
 
 
 def _start_up(network: NetworkSummary) -> str:
     times = {"load": network.load_us, "first run": network.first_run_us}
-    parts = [f"{label} {duration(time)}" for label, time in times.items() if time is not None]
-    if network.warmup:
-        parts.append(f"{plural(network.warmup, 'warm-up run')} left out")
-    return ", ".join(parts)
+    return ", ".join(f"{label} {duration(time)}" for label, time in times.items() if time is not None)
+
+
+def _left_out(runs: LeftOut) -> str:
+    slowest = "up to " if runs.count > 1 else ""
+    return f"{runs.count:,} {_REASONS[runs.reason]} ({slowest}{duration(runs.max_us)})"
 
 
 def _inputs(tensors: tuple[Tensor, ...]) -> str:
@@ -87,7 +94,7 @@ def _work(network: NetworkSummary) -> str:
     if not network.macs:
         return ""
     work = quantity(network.macs, "MAC") + (" an inference" if network.per_inference else " in all")
-    if network.latency and network.latency.median_us:
-        work += f", {quantity(network.macs / network.latency.median_us * 1e6, 'MAC/s')}"
+    if network.gmacs_per_s:
+        work += f", {quantity(network.gmacs_per_s * 1e9, 'MAC/s')}"
     uncounted = sum(layer.macs is None and bool(layer.calls) for layer in network.layers)
     return work + (f" ({plural(uncounted, 'layer')} not counted)" if uncounted else "")

@@ -10,6 +10,7 @@ from layerscope.formats.wording import UNKNOWN, duration, percent, plural, quant
 from layerscope.reports.html.palette import OPERATOR_COLOURS, OTHER
 from layerscope.reports.layer_grid import layer_label
 from layerscope.reports.network_outline import supported_percentiles
+from layerscope.reports.shape_grid import overhead
 
 _MOST_TILES = 6
 
@@ -85,7 +86,8 @@ def _positions(network: NetworkSummary, names: set[str]) -> list[int]:
 
 def _latency(network: NetworkSummary) -> Tile:
     if latency := network.latency:
-        return Tile("Latency", duration(latency.median_us), f"median of {plural(latency.count, 'run')}")
+        runs = plural(latency.count, "run") + (" of all shapes" if network.shapes_vary else "")
+        return Tile("Latency", duration(latency.median_us), f"median of {runs}")
     if network.profiled_us is not None:
         runs = f" of {plural(network.profiled_inferences, 'run')}" if network.profiled_inferences else ""
         return Tile("Profiled run", duration(network.profiled_us), f"mean{runs}")
@@ -105,7 +107,7 @@ def _spread(network: NetworkSummary) -> Tile | None:
 def _overhead(network: NetworkSummary) -> Tile | None:
     if network.overhead_ratio is not None:
         note = f"{duration(network.profiled_us)} mean when profiled"
-        return Tile("Profiler overhead", f"{network.overhead_ratio - 1:+.0%}", note)
+        return Tile("Profiler overhead", overhead(network.overhead_ratio), note)
     if network.profiled_us is not None and not network.latency:
         return Tile("Profiler overhead", UNKNOWN, "no run without the profiler")
     return None
@@ -126,8 +128,8 @@ def _work(network: NetworkSummary) -> Tile | None:
     if not network.macs:
         return None
     note = "an inference" if network.per_inference else "in all"
-    if network.latency and network.latency.median_us and network.per_inference:
-        note = f"at {quantity(network.macs / network.latency.median_us * 1e6, 'MAC/s')}"
+    if network.gmacs_per_s:
+        note = f"at {quantity(network.gmacs_per_s * 1e9, 'MAC/s')}"
     return Tile("Work, estimated", quantity(network.macs, "MAC"), note)
 
 
