@@ -68,9 +68,7 @@ def notes_on_network(
 
 def _without_layers(groups: list[ShapeGroupSummary], is_all: bool) -> str:
     if is_all:
-        return (
-            "The engine averages its layer times over all shapes, so no shape has layers of its own."
-        )
+        return "The engine averages its layer times over all shapes, so no shape has layers of its own."
     share = sum(group.share or 0.0 for group in groups)
     return (
         f"There are no layer times at {'; '.join(group.label for group in groups)}. "
