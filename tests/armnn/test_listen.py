@@ -21,6 +21,7 @@ from layerscope.runtime.runtime import Runtime
 from support.command import cli, cli_json, cli_process, command_line, refusal
 from support.models import onnx_model
 from support.needs import need_module
+from support.programs import earlier_capture
 from support.wire import (
     EXPECTED,
     PATIENCE,
@@ -157,11 +158,11 @@ def test_credentials_come_from_the_kernel():
 
 @pytest.mark.parametrize("name", [unique_socket(), "./taken.sock"], ids=["abstract", "path"])
 def test_a_socket_in_use_starts_nothing_and_replaces_nothing(name):
-    Path("kept.lsc").write_text("precious")
+    kept = earlier_capture("kept.lsc")
     with ScriptedHost(name):
         message = refusal("listen", "--socket", name, "-o", "kept.lsc", "--", "touch", "ran")
     assert f"The socket {name} is in use" in message
-    assert (Path("kept.lsc").read_text(), Path("ran").exists()) == ("precious", False)
+    assert (Path("kept.lsc").read_bytes(), Path("ran").exists()) == (kept, False)
 
 
 def test_a_socket_file_that_a_killed_host_left_is_reused_and_removed():

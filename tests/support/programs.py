@@ -91,6 +91,13 @@ def record_program(source, *options, status=0):
     return result
 
 
+def earlier_capture(name):
+    """Saves a capture under `name`, and returns its bytes."""
+    with ls.profile(name), ls.scope("earlier"):
+        pass
+    return Path(name).read_bytes()
+
+
 def calls(path):
     return {scope.name: scope.calls for scope in ls.load(path).summary().scopes}
 

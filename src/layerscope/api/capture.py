@@ -77,7 +77,7 @@ class Capture:
         return Summary(self._data, warmup)
 
     def save(self, path: PathLike) -> None:
-        with replacing(Path(path)) as draft:
+        with replacing(Path(path), capture=True) as draft:
             write_capture(self._data, draft)
 
     def export(

@@ -10,6 +10,7 @@ from layerscope.attach.in_process import NestedProfile, OwnProfile, begin_profil
 from layerscope.engine.schedule import LayerSchedule
 from layerscope.errors import UsageError
 from layerscope.formats.output import PathLike
+from layerscope.unmocked import unmocked
 
 
 class Profile:
@@ -22,6 +23,7 @@ class Profile:
         self._capture: Capture | None = None
         self._has_run = False
 
+    @unmocked()
     def __enter__(self) -> Self:
         if self._active:
             raise UsageError("This profile is running already. Call layerscope.profile for another.")
@@ -30,16 +32,19 @@ class Profile:
         atexit.register(self.__exit__)
         return self
 
+    @unmocked()
     def __exit__(self, *exception: object) -> None:
         atexit.unregister(self.__exit__)
         active, self._active = self._active, None
         if active:
             active.end()
 
+    @unmocked()
     def pause(self) -> None:
         """Record nothing new until `resume`. A scope that is open is still recorded whole."""
         self._running().set_paused(True)
 
+    @unmocked()
     def resume(self) -> None:
         self._running().set_paused(False)
 

@@ -1,7 +1,6 @@
 """Opens a capture or another tool's profile, whose format is recognised by its content."""
 
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +10,7 @@ from layerscope.armnn import profiler_output
 from layerscope.armnn.stream import file_reader
 from layerscope.errors import FormatError
 from layerscope.formats.profiles import ProfileFormat, engine_formats
+from layerscope.formats.scratch import scratch_folder
 from layerscope.formats.source import Source
 from layerscope.formats.unknown import explain_unknown
 from layerscope.records.capture_data import CaptureData
@@ -66,7 +66,7 @@ def _rereadable(path: Path) -> Iterator[Source]:
     if not path.is_fifo():
         yield Source(path)
         return
-    with tempfile.NamedTemporaryFile() as copy, path.open("rb") as pipe:
-        shutil.copyfileobj(pipe, copy)
-        copy.flush()
-        yield Source(Path(copy.name), str(path))
+    with scratch_folder() as folder:
+        with path.open("rb") as pipe, (folder / "copy").open("wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+        yield Source(folder / "copy", str(path))

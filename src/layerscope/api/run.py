@@ -37,7 +37,7 @@ def run(
     """
     path = None if output is None else Path(output)
     refuse_to_overwrite(
-        path, *(Path(each) for each in (model, inputs) if isinstance(each, str | os.PathLike))
+        path, *(Path(each) for each in (model, inputs) if isinstance(each, str | os.PathLike)), capture=True
     )
     requests = requests_for(dims, shapes, inputs)
     setup = ModelSetup(model=model, engine=engine, threads=threads, options=options or {}, inputs=requests)

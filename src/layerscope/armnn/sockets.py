@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layerscope.errors import UsageError
+from layerscope.formats.descriptor import Descriptor
 from layerscope.formats.output import PathLike
 
 GATORD_SOCKET = "gatord_namespace"
@@ -53,6 +54,30 @@ def new_socket() -> socket.socket:
     created = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
     created.setblocking(False)
     return created
+
+
+class _UnownedSocket(socket.socket):
+    """Leaves its descriptor open when it is collected."""
+
+    def __del__(self) -> None:
+        self.detach()
+
+
+class GuardedSocket:
+    """A socket inside someone else's program, which may close its descriptor and reuse the number."""
+
+    def __init__(self) -> None:
+        self._descriptor = Descriptor(_UnownedSocket(socket.AF_UNIX, socket.SOCK_STREAM).detach())
+        self._socket = _UnownedSocket(fileno=self._descriptor.fileno())
+        self._socket.setblocking(False)
+
+    def checked(self) -> socket.socket:
+        """The socket, for one call. Raises OSError if it has been closed."""
+        self._descriptor.fileno()
+        return self._socket
+
+    def close(self) -> None:
+        self._descriptor.close()
 
 
 def peer_credentials(connection: socket.socket) -> Credentials:

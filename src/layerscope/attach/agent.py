@@ -3,7 +3,6 @@
 import atexit
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,7 +12,10 @@ from typing import TYPE_CHECKING
 from layerscope.attach import exits
 from layerscope.attach.control_folder import ControlFolder, Settings
 from layerscope.attach.import_hooks import ImportHook
+from layerscope.attach.opaque_engines import OPAQUE_ENGINES, announce
 from layerscope.recorder import counters, switch
+from layerscope.service.threads import start_thread
+from layerscope.unmocked import unmocked
 
 if TYPE_CHECKING:
     from layerscope.attach.process_capture import ProcessCapture
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from layerscope.service.network_log import NetworkLog
 
 _POOL_MODULE = "multiprocessing.pool"
+_FREEZEGUN = "freezegun"
 _FOLLOW_SECONDS = 0.05
 _LONGEST_CLOSE_SECONDS = 10.0
 
@@ -43,7 +46,7 @@ def join_profile(folder: str) -> None:
 
 
 class Agent:
-    """The process that `leads` starts the file. The others follow its pauses and its end, on the board."""
+    """The process that `leads` starts the file. The others follow its pauses and end in `control`."""
 
     def __init__(
         self,
@@ -59,7 +62,9 @@ class Agent:
         self._registry = registry
         self._watcher: Watcher | None = None
         self._lock = threading.RLock()
-        self._hook = ImportHook([*settings.engine_modules, _POOL_MODULE], self._imported)
+        self._hook = ImportHook(
+            [*settings.engine_modules, *OPAQUE_ENGINES, _POOL_MODULE, _FREEZEGUN], self._imported
+        )
         self._undo: list[Callable[[], object]] = [self._hook.remove, partial(atexit.unregister, self.close)]
 
     def attach(self) -> None:
@@ -74,6 +79,7 @@ class Agent:
                 raise
         _current = self
         atexit.register(self.close)
+        self._undo += exits.call_before_signalling_self(self._close_before_signal)
         self._hook.install()
 
     def wake(self) -> None:
@@ -102,7 +108,7 @@ class Agent:
                 self.part.set_paused(paused)
 
     def flush(self) -> None:
-        """Write everything so far, the layers of open windows too."""
+        """Write everything so far, including the layers that engines still hold."""
         if self._watcher:
             self._watcher.close_windows()
         if self.part:
@@ -118,13 +124,17 @@ class Agent:
             return
         switch.set_recording(False)
         try:
-            for step in (*self._undo, *(each.close for each in (self._watcher, self.part) if each)):
+            steps = [*self._undo, *([self._watcher.close] if self._watcher else [])]
+            # The leader's end is the file's last block, so that a file cut anywhere reads as incomplete.
+            steps += [self.control.end] if self.control and self.leads else []
+            for step in (*steps, *([self.part.close] if self.part else [])):
                 with _harmless():
                     step()
         finally:
             switch.end()
             if self.control and not self.leads:
-                self.control.set_writing(False)
+                with _harmless():
+                    self.control.leave()
             _current = None
             self._finished.set()
 
@@ -138,11 +148,18 @@ class Agent:
             _current = None
             self._finished.set()
             return
+        if self.control:
+            self.control.inherit()
         if not self._forked:
             exits.call_before_os_exit(self.close)
         self._forked, self._starting, self.paused = True, False, False
         if self._watcher:
             self._watcher.restart_in_child()
+
+    def _close_before_signal(self) -> None:
+        """On another thread, since a signal handler may have interrupted code that holds one of our locks."""
+        with _harmless():
+            start_thread(self.close).wait(_LONGEST_CLOSE_SECONDS)
 
     def _sleep(self) -> None:
         self._finished = threading.Event()
@@ -156,19 +173,17 @@ class Agent:
         # Other threads record from now on, and their rows wait while the rest of us is imported.
         switch.set_recording(not paused)
         from layerscope.attach.process_capture import ProcessCapture
-        from layerscope.service.threads import start_thread
 
         self.part = ProcessCapture(
             self.settings, self._backends(), self._baseline, first=self.leads, forked=self._forked
         )
         self.set_paused(paused)
         if self.control and not self.leads:
-            self.control.set_writing(True)
+            self.control.begin_writing()
             start_thread(partial(self._follow, self.control, "paused" if paused else "recording"))
 
     def _follow(self, control: ControlFolder, known: str) -> None:
-        while not self.closed:
-            time.sleep(_FOLLOW_SECONDS)
+        while not self._finished.wait(_FOLLOW_SECONDS) and not self.closed:
             if (state := control.state()) == "ended":
                 self.close()
             elif state != known:
@@ -187,6 +202,12 @@ class Agent:
             self._undo.append(exits.end_idle_pools_gently(module))
             return
         with _harmless():
+            if name == _FREEZEGUN:  # It replaces the clock in every module that it is not told to skip.
+                module.configure(extend_ignore_list=["layerscope"])
+                return
+            if name not in self.settings.engine_modules:
+                self._undo += announce(name, module, self._note)
+                return
             from layerscope.engine.backend import engines_among
 
             watcher = self._watch()
@@ -233,7 +254,8 @@ class Agent:
 def _harmless() -> Iterator[None]:
     """A failure of ours costs the profile, never the program."""
     try:
-        yield
+        with unmocked():
+            yield
     except Exception as error:
         import logging
 

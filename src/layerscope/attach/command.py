@@ -38,7 +38,8 @@ def check_command(command: Sequence[str], output: Path) -> None:
             f"There is no program {command[0]!r} to run. Check its name, and that it is executable."
         )
     # Path.is_file raises for an argument that is too long to be a name.
-    refuse_to_overwrite(output, *(Path(each) for each in command if os.path.isfile(each)))  # noqa: PTH113
+    files = [Path(each) for each in command if os.path.isfile(each)]  # noqa: PTH113
+    refuse_to_overwrite(output, *files, capture=True)
 
 
 def start_command(command: Sequence[str], variables: Mapping[str, str]) -> Child:

@@ -1,22 +1,22 @@
 """The temporary folder through which a profile's processes learn its settings and its state."""
 
-import fcntl
 import json
 import os
-import shutil
-import tempfile
-import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
+from os import stat
 from pathlib import Path
+from time import monotonic
 from typing import Any, Literal, NamedTuple, Self
 
-from layerscope.formats.descriptor import Descriptor
+from layerscope.errors import OutputError
+from layerscope.formats.scratch import is_alive, remove_leftovers, scratch_folder, set_in_use
+from layerscope.service.threads import pause
 
 VARIABLE = "LAYERSCOPE_PROFILE"
 
 State = Literal["recording", "paused", "ended"]
 
-_PREFIX = "layerscope-profile-"
+_WRITER_PREFIX = "writing-"
 _BOOT_FOLDER = str(Path(__file__).parent / "boot")
 _LONGEST_WAIT_SECONDS = 10.0
 
@@ -35,24 +35,21 @@ class ControlFolder:
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
         self._state = self._folder / "state"
-        self._hold: Descriptor | None = None
+        self._removal = ExitStack()
 
     @classmethod
     def create(cls, settings: Settings) -> Self:
-        """It also removes the boards that killed programs have left."""
-        for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-            with suppress(OSError):
-                cls(str(folder))._remove_if_deserted()
-        control = cls(tempfile.mkdtemp(prefix=_PREFIX))
-        try:
-            with suppress(OSError):  # Where there are no locks, nothing is ever taken for deserted.
-                control._hold = _lock(control._folder)
-            (control._folder / f"owner-{os.getpid()}").touch()
-            (control._folder / "settings").write_text(json.dumps(settings, default=os.fspath))
-            control._state.touch()
-        except OSError:
-            shutil.rmtree(control._folder, ignore_errors=True)
-            raise
+        """Raises OutputError if TMPDIR cannot be used."""
+        with ExitStack() as stack:
+            control = cls(str(folder := stack.enter_context(scratch_folder())))
+            try:
+                (folder / "settings").write_text(json.dumps(settings, default=os.fspath))
+                control._state.touch()
+            except OSError as error:
+                raise OutputError(
+                    f"Cannot write in {folder.parent}: {error.strerror}. Set TMPDIR to a folder with room."
+                ) from error
+            control._removal = stack.pop_all()
         return control
 
     def environment(self) -> dict[str, str]:
@@ -66,7 +63,7 @@ class ControlFolder:
 
     def state(self) -> State:
         try:
-            return "paused" if self._state.stat().st_size else "recording"
+            return "paused" if stat(self._state).st_size else "recording"  # noqa: PTH116 - it may be mocked
         except FileNotFoundError:
             return "ended"
         except OSError:  # A process that has changed its user cannot look, and carries on.
@@ -76,11 +73,20 @@ class ControlFolder:
         with suppress(OSError):
             os.truncate(self._state, paused)
 
-    def set_writing(self, writing: bool) -> None:
-        """Tell whether this process has a part of the capture to finish."""
-        mark = self._folder / f"writing-{os.getpid()}"
+    def inherit(self) -> None:
+        """In a forked child, which may outlive the folder's owner, as a daemon does."""
+        set_in_use(self._folder, True)
+
+    def begin_writing(self) -> None:
+        """Say that this process has a part of the capture to finish."""
+        set_in_use(self._folder, True)
         with suppress(OSError):
-            mark.touch() if writing else mark.unlink()
+            (self._folder / f"{_WRITER_PREFIX}{os.getpid()}").touch()
+
+    def leave(self) -> None:
+        with suppress(OSError):
+            (self._folder / f"{_WRITER_PREFIX}{os.getpid()}").unlink()
+        set_in_use(self._folder, False)
 
     def anyone_joined(self) -> bool:
         return (self._folder / "joined").exists()
@@ -97,34 +103,13 @@ class ControlFolder:
 
     def end(self) -> None:
         """Ask the processes that are still running to finish their parts, and wait a while for them."""
-        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-        with suppress(OSError):
+        deadline = monotonic() + _LONGEST_WAIT_SECONDS
+        with self._removal, suppress(OSError):
             self._state.unlink()
-            while self._any_alive("writing-*") and time.monotonic() < deadline:
-                time.sleep(0.01)
-        shutil.rmtree(self._folder, ignore_errors=True)
-        if self._hold:
-            self._hold.close()
+            while self._anyone_writing() and monotonic() < deadline:
+                pause(0.01)
+        remove_leftovers()  # Those of the program's processes that were killed.
 
-    def _remove_if_deserted(self) -> None:
-        """Neither sign is enough: a daemon closes its lock, and a pid may be of another container."""
-        if self._folder.lstat().st_uid == os.getuid() and self._state.exists():
-            with closing(_lock(self._folder)):
-                if not self._any_alive("*-*"):
-                    shutil.rmtree(self._folder)
-
-    def _any_alive(self, marks: str) -> bool:
-        import psutil
-
-        for mark in self._folder.glob(marks):
-            with suppress(psutil.Error, ValueError):
-                if psutil.Process(int(mark.name.partition("-")[2])).status() != psutil.STATUS_ZOMBIE:
-                    return True
-        return False
-
-
-def _lock(folder: Path) -> Descriptor:
-    """Raises OSError if another process holds it. Forked children inherit it."""
-    descriptor = Descriptor(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-    fcntl.flock(descriptor.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    return descriptor
+    def _anyone_writing(self) -> bool:
+        marks = self._folder.glob(f"{_WRITER_PREFIX}*")
+        return any(is_alive(int(mark.name.removeprefix(_WRITER_PREFIX))) for mark in marks)

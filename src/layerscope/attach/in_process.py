@@ -13,10 +13,11 @@ from layerscope.attach.agent import Agent, current_agent
 from layerscope.attach.control_folder import ControlFolder, Settings
 from layerscope.engine.backend import engines_among
 from layerscope.engine.schedule import LayerSchedule
-from layerscope.errors import FormatError, UsageError
+from layerscope.errors import FormatError, OutputError, UsageError
 from layerscope.formats.capture import CaptureWriter, read_capture, write_capture
 from layerscope.formats.capture.reader import UNFINISHED
 from layerscope.formats.output import cannot_write
+from layerscope.formats.replaceable import check_replaceable
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Note
 from layerscope.records.tables import TABLES
@@ -53,8 +54,8 @@ class OwnProfile:
         self._control: ControlFolder | None = None
         try:
             self._control = ControlFolder.create(settings)
-        except OSError as error:
-            log.warning("Child processes will not be recorded: %s. Set TMPDIR to a folder with room.", error)
+        except OutputError as error:
+            log.warning("Child processes will not be recorded. %s", error)
         self._agent = Agent(settings, self._control, leads=True, registry=registry)
         try:
             self._agent.attach()
@@ -73,15 +74,12 @@ class OwnProfile:
 
     def end(self) -> None:
         self._restore_environment()
-        control = self._control if self._agent.leads else None
         try:
-            if control and self._agent.part:
-                for refusal in control.refusals():
+            if self._control and self._agent.leads and self._agent.part:
+                for refusal in self._control.refusals():
                     self._agent.part.note(refusal)
-            self._agent.close()
         finally:
-            if control:
-                control.end()
+            self._agent.close()
 
     def _restore_environment(self) -> None:
         for name, before in self._before.items():
@@ -101,6 +99,7 @@ class NestedProfile:
         source = Path(outer.settings.path)
         if path.resolve() == source.resolve():
             raise UsageError(f"{path} is being written by a profile that is running. Choose another path.")
+        check_replaceable(path, capture=True)
         try:
             CaptureWriter(path).abandon()
         except OSError as error:

@@ -1,6 +1,9 @@
 """Runs a program as it is, with every Python process in it recorded."""
 
+import os
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,11 +13,14 @@ from layerscope.attach.control_folder import ControlFolder
 from layerscope.attach.in_process import make_settings
 from layerscope.attach.signals import passing_on_signals
 from layerscope.engine.schedule import LayerSchedule
-from layerscope.errors import OutputError
+from layerscope.errors import FormatError
+from layerscope.formats.capture import read_capture
+from layerscope.formats.output import setting_aside
 from layerscope.runtime.machine import describe_machine
 from layerscope.runtime.registry import BackendRegistry
 from layerscope.service.sinks import CaptureFile
 
+_LARGEST_IDLE_CAPTURE_BYTES = 1 << 20
 _NO_PYTHON = (
     "No Python process took part. Python's options -E, -I and -S keep layerscope out, and so does a "
     "launcher that clears the environment. For a program that is built on Arm NN, use: layerscope listen"
@@ -24,7 +30,8 @@ _NO_PYTHON = (
 class Outcome(NamedTuple):
     status: int
     """The exit status or, if negative, the signal that ended the program."""
-    recorded: bool
+    capture: Path | None
+    """Where the capture is, if there is one."""
     warnings: list[str]
 
 
@@ -32,25 +39,42 @@ def record_program(
     command: Sequence[str], path: Path, schedule: LayerSchedule, connect: Connect | None
 ) -> Outcome:
     check_command(command, path)
-    try:
-        control = ControlFolder.create(make_settings(path, BackendRegistry.installed(), schedule, connect))
-    except OSError as error:
-        raise OutputError(f"Cannot make a temporary folder: {error}. Set TMPDIR to one with room.") from error
-    try:
-        if not _start_capture(path):
-            return Outcome(_run(command, {}), False, [])
-        status = _run(command, control.environment())
-        return Outcome(status, True, control.refusals() or ([] if control.anyone_joined() else [_NO_PYTHON]))
-    finally:
-        control.end()
+    settings = make_settings(path, BackendRegistry.installed(), schedule, connect)
+    with ExitStack() as stack:
+        control = ControlFolder.create(settings)
+        stack.callback(control.end)
+        with setting_aside(path) as put_back:
+            file = stack.enter_context(closing(CaptureFile(path)))
+            # The file is closed after every process's part, so that a cut anywhere reads as incomplete.
+            stack.callback(control.end)
+            file.write([describe_machine()])
+            if file.error:  # The disk is full, which has been warned of.
+                if put_back:
+                    put_back()
+                return Outcome(_run(command, {}), None, [])
+            status = _run(command, control.environment())
+            warnings = control.refusals() or ([] if control.anyone_joined() else [_NO_PYTHON])
+            if put_back and status > 0 and _did_no_work(path):
+                warnings.append(f"The program failed before its first inference or scope, so {path} is kept.")
+                path = _move_to_numbered_name(path)
+                put_back()
+            return Outcome(status, path, warnings)
 
 
-def _start_capture(path: Path) -> bool:
-    """False if the disk is full, which has been warned of."""
-    file = CaptureFile(path)
-    file.write([describe_machine()])
-    file.close()
-    return file.error is None
+def _did_no_work(path: Path) -> bool:
+    try:
+        if path.stat().st_size > _LARGEST_IDLE_CAPTURE_BYTES:
+            return False
+        capture = read_capture(path.read_bytes(), path.name)
+    except (OSError, FormatError):
+        return False
+    return not (len(capture.inferences) or len(capture.scopes))
+
+
+def _move_to_numbered_name(path: Path) -> Path:
+    target = path.resolve() if path.is_symlink() else path
+    names = (target.with_stem(f"{target.stem}-{number}") for number in count(2))
+    return target.rename(next(name for name in names if not os.path.lexists(name)))
 
 
 def _run(command: Sequence[str], variables: dict[str, str]) -> int:

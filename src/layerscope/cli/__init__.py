@@ -1,23 +1,31 @@
 """The command line. Each module of `commands` defines one `command`."""
 
 import importlib
+import io
 import logging
+import math
 import pkgutil
 import signal
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import click
 
 from layerscope.cli import commands
 from layerscope.errors import LayerscopeError
+from layerscope.formats.scratch import full_temporary_folder, remove_leftovers
 from layerscope.formats.wording import printable
 from layerscope.recorder import implementation
 
-BAD_INPUT, OUR_FAULT, INTERRUPTED = 2, 3, 130
+BAD_INPUT, OUR_FAULT, INTERRUPTED, READER_LEFT = 2, 3, 130, 141
+
+_UNWINDING_SECONDS = 2.0
 
 
 def tell(message: str) -> None:
@@ -58,6 +66,30 @@ def _tidy_when_terminated() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ctrl-C stays a KeyboardInterrupt, even where an extension that is loading turns it into ImportError."""
+    heard_at = -math.inf
+
+    def interrupt(*_: object) -> None:
+        nonlocal heard_at
+        heard_at = monotonic()
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    except Exception as error:
+        if monotonic() - heard_at < _UNWINDING_SECONDS and not isinstance(error, click.exceptions.Exit):
+            raise KeyboardInterrupt from error
+        raise
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
@@ -72,17 +104,27 @@ class _Commands(click.Group):
         logger, warnings = logging.getLogger("layerscope"), _Warnings(logging.WARNING)
         logger.addHandler(warnings)
         try:
-            with _tidy_when_terminated():
+            with _tidy_when_terminated(), _interruptible():
+                remove_leftovers()
+                remove_leftovers(Path())
                 return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+        except (click.ClickException, click.exceptions.Exit):
             raise
+        except BrokenPipeError:  # As after `| head`. Click's status for it, 1, would mean that a gate failed.
+            sys.stdout = io.StringIO()  # Or Python tries the rest again as it exits.
+            ctx.exit(READER_LEFT)
         except LayerscopeError as error:
             tell(f"Error: {error}")
+            if full := full_temporary_folder():
+                tell(full)
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
             tell("Interrupted.")
             ctx.exit(INTERRUPTED)
-        except Exception:
+        except Exception as error:
+            if full := full_temporary_folder():
+                tell(f"Error: {full} The command stopped on {error!r}.")
+                ctx.exit(BAD_INPUT)
             tell_of_fault()
             ctx.exit(OUR_FAULT)
         finally:

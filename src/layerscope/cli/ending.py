@@ -13,7 +13,7 @@ import click
 from layerscope.analysis.runs import Warmup
 from layerscope.api.capture import load
 from layerscope.cli import tell, tell_of_fault
-from layerscope.cli.terminal import deliver, screen
+from layerscope.cli.terminal import deliver, screen, warn_of_loss
 from layerscope.errors import LayerscopeError
 
 
@@ -21,6 +21,8 @@ def try_to_report(capture: Path, *, stderr: bool, format: str | None, warmup: Wa
     """The exit status is the program's, whatever becomes of the report."""
     try:
         summary = load(capture).summary(warmup=warmup)
+        if not stderr or format not in (None, "table"):  # A table on standard error begins with the loss.
+            warn_of_loss(summary)
         deliver(summary.render(format or "table", **view, **screen(stderr=stderr)), stderr=stderr)
     except LayerscopeError as error:
         tell(f"Warning: {error}")
@@ -39,8 +41,9 @@ def exit_with(status: int) -> NoReturn:
 
 def _die_by(number: int) -> None:
     """End as the program did, which a shell tells from an exit status. A core dump of us would mislead."""
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):  # SIGKILL has no handler to reset.
         signal.signal(number, signal.SIG_DFL)

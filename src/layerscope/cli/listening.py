@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from layerscope.attach.command import Child, check_command, start_command
 from layerscope.cli import INTERRUPTED, tell
 from layerscope.cli.ending import try_to_report
 from layerscope.cli.live import LiveTable
+from layerscope.formats.output import refuse_to_overwrite, setting_aside
 
 _NOBODY_CAME = (
     "Warning: No program was recorded. Arm NN connects when m_EnableProfiling is set, and layerscope with "
@@ -25,8 +26,11 @@ def listen(
     """Returns the command's exit status, or the signal that ended it, negated."""
     if command:
         check_command(command, path)
-    with _noting_signals() as signals, Listener(path, options) as listener:
-        child = start_command(command, {}) if command else None
+    refuse_to_overwrite(path, capture=True)
+    with _noting_signals() as signals, ExitStack() as stack:
+        with setting_aside(path):
+            listener = stack.enter_context(Listener(path, options))
+            child = start_command(command, {}) if command else None
         if not child:
             tell(f"Listening at {options.socket}. Start your programs; Ctrl-C stops and saves.")
         _record(listener, lambda: bool(signals) or (child is not None and child.poll() is not None))

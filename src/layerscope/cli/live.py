@@ -26,7 +26,7 @@ _SAVE, _RESTORE, _WHOLE_SCREEN, _ERASE_BELOW = "\x1b7", "\x1b8", "\x1b[r", "\x1b
 class LiveTable:
     def __init__(self) -> None:
         self._console = Console(stderr=True)
-        self._shown = sys.stderr.isatty() and not self._console.is_dumb_terminal
+        self._shown = bool(sys.stderr) and sys.stderr.isatty() and not self._console.is_dumb_terminal
         self._rows = 0
         self._drawn_at = -_REDRAW_SECONDS
 

@@ -13,9 +13,11 @@ import click
 from rich import progress as rich_progress
 from rich.console import Console
 
+from layerscope.api.capture import Summary
 from layerscope.cli import tell
 from layerscope.errors import OutputError
 from layerscope.formats.output import replacing
+from layerscope.formats.wording import plural
 from layerscope.measure.run import SAVING, Progress
 
 _REDRAW_SECONDS = 0.25
@@ -36,14 +38,24 @@ def deliver(text: str, output: Path | None = None, *, stderr: bool = False) -> N
         with replacing(output) as draft:
             draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         return
-    encoding = (sys.stderr if stderr else sys.stdout).encoding
+    if (stream := sys.stderr if stderr else sys.stdout) is None:
+        raise OutputError("Cannot write to standard output, which is closed. Send it to a file or /dev/null.")
     try:
-        click.echo(text.encode(encoding, "backslashreplace"), nl=False, err=stderr)
+        click.echo(text.encode(stream.encoding, "backslashreplace"), nl=False, err=stderr)
     except OSError as error:
         if stderr or isinstance(error, BrokenPipeError):
             raise
         sys.stdout = io.StringIO()  # Or Python tries the rest again as it exits.
         raise OutputError(f"Cannot write to standard output: {error.strerror}. Send it elsewhere.") from error
+
+
+def warn_of_loss(summary: Summary) -> None:
+    """Say what the figures lack. CSV has no place for it, and a report in a file may go unread."""
+    for note in summary._data.notes:
+        if note.incomplete:
+            tell(f"Warning: The profile is incomplete. {note.text}")
+    if summary.lost_events:
+        tell(f"Warning: The profile lost {plural(summary.lost_events, 'event')}, so the figures lack them.")
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import importlib
 import logging
 import pkgutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from layerscope.analysis.inference_range import keep_inferences
 from layerscope.errors import OutputError, UsageError
 from layerscope.formats.output import cannot_write, replacing
+from layerscope.formats.scratch import scratch_folder
 from layerscope.formats.wording import plural, printable
 from layerscope.records.capture_data import CaptureData
 
@@ -104,9 +104,9 @@ def _write_folder(chosen: ExportFormat, job: Export, path: Path) -> None:
     if path.exists() and not path.is_dir():
         raise OutputError(f"Cannot write {path}: it is a file, and this export is a folder. Name a folder.")
     try:
-        with tempfile.TemporaryDirectory(".part", ".", path if path.is_dir() else path.parent) as draft:
-            chosen.write(job, Path(draft))
-            for written in sorted(each for each in Path(draft).rglob("*") if each.is_file()):
+        with scratch_folder(path if path.is_dir() else path.parent) as draft:
+            chosen.write(job, draft)
+            for written in sorted(each for each in draft.rglob("*") if each.is_file()):
                 target = path / written.relative_to(draft)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 written.replace(target)

@@ -5,6 +5,7 @@ has gone. No descriptor or lock is held, so a program that closes its descriptor
 """
 
 import os
+import platform
 import re
 import shutil
 import tempfile
@@ -20,6 +21,7 @@ _USER_PREFIX = "used-by-"
 _NEARLY_FULL_BYTES = 1 << 20
 
 _swept: set[Path] = set()
+_filled: set[Path] = set()
 
 
 @contextmanager
@@ -47,6 +49,8 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         yield folder
     finally:
         if os.getpid() == owner:
+            if _is_full(root):  # Once the folder is gone, there may be room again.
+                _filled.add(root)
             shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -63,7 +67,7 @@ def full_temporary_folder() -> str | None:
     """A sentence to add to an error if TMPDIR is full. Engines report that as some other failure."""
     with suppress(OSError):
         root = temporary_root()
-        if shutil.disk_usage(root).free < _NEARLY_FULL_BYTES:
+        if root in _filled or _is_full(root):
             return f"The temporary folder {root} is full. Make room, or set TMPDIR to another folder."
     return None
 
@@ -101,6 +105,13 @@ def is_alive(pid: int) -> bool:
         return True
 
 
+def _is_full(folder: Path) -> bool:
+    try:
+        return shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES
+    except OSError:
+        return False
+
+
 def _remove_if_deserted(path: Path, namespace: str, owner: int) -> None:
     if namespace != _pid_namespace() or is_alive(owner):
         return
@@ -112,8 +123,6 @@ def _remove_if_deserted(path: Path, namespace: str, owner: int) -> None:
 
 def _pid_namespace() -> str:
     """Where this process's id is valid. A shared folder can hold files of other machines and containers."""
-    import platform
-
     place = platform.node()
     with suppress(OSError):
         place += str(Path("/proc/self/ns/pid").readlink())

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from layerscope.errors import FormatError
-from layerscope.formats.output import MODEL_SUFFIXES
+from layerscope.formats.replaceable import MODEL_SUFFIXES
 from layerscope.formats.source import Source
 
 LFS_POINTER = b"version https://git-lfs"

@@ -17,6 +17,8 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
 
+from layerscope.formats.scratch import scratch_folder
+
 _LAST_WORDS = 1000
 
 Job = Callable[[Connection], None]
@@ -29,7 +31,7 @@ class ForkServer:
         with ExitStack() as stack, theirs:
             stack.enter_context(self._connection)
             # Whatever an engine leaves in its temporary folder goes with the nursery, however that ends.
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="layerscope-"))
+            folder = str(stack.enter_context(scratch_folder()))
             self._output = stack.enter_context(tempfile.TemporaryFile("a+b"))
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), folder, *modules],

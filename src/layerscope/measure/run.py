@@ -96,7 +96,7 @@ def measure_model(
 ) -> CaptureData:
     """Ctrl-C after the first run ends the measurement early, and keeps it."""
     memory = MemorySink()
-    with replacing(output) if output else nullcontext() as draft:
+    with replacing(output, capture=True) if output else nullcontext() as draft:
         with unwatched, Runtime(draft, sinks=[memory], connector=connector_for(connect)) as runtime:
             progress("Loading", None)
             network = runtime.load(**setup.load_arguments)

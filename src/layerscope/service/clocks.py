@@ -1,13 +1,13 @@
 """Conversion from the clocks that engines and peers use to ours, `time.monotonic_ns`."""
 
-import time
 from collections.abc import Callable
+from time import monotonic_ns, time_ns
 
 _READINGS = 50
 
 
-def offset_to_monotonic(clock: Callable[[], int] = time.time_ns) -> int:
+def offset_to_monotonic(clock: Callable[[], int] = time_ns) -> int:
     """What to add to a reading of `clock`, taken from the most tightly bracketed of several."""
-    readings = [(time.monotonic_ns(), clock(), time.monotonic_ns()) for _ in range(_READINGS)]
+    readings = [(monotonic_ns(), clock(), monotonic_ns()) for _ in range(_READINGS)]
     before, reading, after = min(readings, key=lambda each: each[2] - each[0])
     return (before + after) // 2 - reading

@@ -1,11 +1,11 @@
 """The thread that gathers what was recorded and writes it to the sinks."""
 
 import logging
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from os import getpid
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import get_args
@@ -124,7 +124,7 @@ class Drain:
         for uid in sorted({uid for _, uid, _ in rows} - self._described):
             self._described.add(uid)
             if counter := self._router.directory.counter(uid):
-                yield counter.series(uid, os.getpid())
+                yield counter.series(uid, getpid())
         if rows:
             yield np.array(rows, SAMPLES)
 

@@ -13,6 +13,7 @@ from layerscope.errors import OutputError
 from layerscope.formats.capture import CaptureWriter
 from layerscope.formats.descriptor import Descriptor
 from layerscope.formats.output import cannot_write
+from layerscope.formats.replaceable import check_replaceable
 from layerscope.records.capture_data import Item
 from layerscope.records.definitions import Loss, Note
 from layerscope.service.messages import Message, event_count
@@ -53,6 +54,8 @@ class CaptureFile:
         self._events = 0
         self._reason = ""
         self._reserve = ExitStack()
+        if not join:
+            check_replaceable(path, capture=True)
         try:
             self._writer = CaptureWriter(path, join=join)
         except OSError as error:

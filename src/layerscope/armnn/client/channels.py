@@ -1,18 +1,22 @@
 """What an app's packets travel over: a host's socket or, in file-only mode, nothing but a file."""
 
 import logging
+import os
 import select
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from os import write
 from pathlib import Path
 from time import monotonic
-from typing import BinaryIO
 
+from layerscope.armnn.sockets import GuardedSocket
+from layerscope.formats.descriptor import Descriptor
 from layerscope.formats.output import cannot_write
 
 POLL_SECONDS = 0.05
 
+_REPLACE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 _RECEIVE_BYTES = 1 << 12
 _SEND_BUFFER_BYTES = 4 << 20
 
@@ -25,15 +29,15 @@ class StreamFile:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         try:
-            self._file: BinaryIO | None = path.open("wb", buffering=0) if path else None
+            self._file = Descriptor(os.open(path, _REPLACE, 0o666)) if path else None
         except OSError as error:
             raise cannot_write(path or Path(), error) from error
 
     def write(self, data: bytes | memoryview) -> None:
         try:
             while data and (file := self._file):
-                data = data[file.write(data) :]
-        except (OSError, ValueError) as error:
+                data = data[write(file.fileno(), data) :]
+        except OSError as error:
             if self._file:
                 log.warning("Cannot write %s: %s. That file stops here.", self._path, error)
             self.close()
@@ -48,7 +52,7 @@ class StreamFile:
 class Channel:
     """With no socket, this is the file-only mode."""
 
-    def __init__(self, host: socket.socket | None, outgoing: StreamFile, incoming: StreamFile) -> None:
+    def __init__(self, host: GuardedSocket | None, outgoing: StreamFile, incoming: StreamFile) -> None:
         self.broken = False
         self._host, self._outgoing, self._incoming = host, outgoing, incoming
         self.stalled_seconds = 0.0
@@ -56,7 +60,7 @@ class Channel:
         self.waited_seconds = 0.0
         """For how long it has held up sending, in all."""
         if host:
-            host.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+            host.checked().setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
 
     def send(self, data: bytes, gives_up: Callable[[], bool]) -> None:
         """Blocks while the host is not reading, until `gives_up` says so."""
@@ -66,7 +70,8 @@ class Channel:
             self._outgoing.write(rest)
         while rest and self._host and not self.broken:
             try:
-                rest, self.stalled_seconds = rest[self._host.send(rest, socket.MSG_NOSIGNAL) :], 0.0
+                rest = rest[self._host.checked().send(rest, socket.MSG_NOSIGNAL) :]
+                self.stalled_seconds = 0.0
             except BlockingIOError:
                 began = monotonic()
                 self.broken |= gives_up()
@@ -80,7 +85,7 @@ class Channel:
         """What comes within a moment, or None once the host has gone."""
         self._wait(select.POLLIN)
         try:
-            data = self._host.recv(_RECEIVE_BYTES) if self._host else b""
+            data = self._host.checked().recv(_RECEIVE_BYTES) if self._host else b""
         except BlockingIOError:
             return b""
         except OSError:
@@ -92,14 +97,14 @@ class Channel:
         self.broken = True
         if self._host:
             with suppress(OSError):
-                self._host.shutdown(socket.SHUT_WR)
+                self._host.checked().shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
         """Closing with commands unread shows as an error at the other end, on which gatord exits."""
         if self._host:
             with suppress(OSError):
-                self._host.shutdown(socket.SHUT_RDWR)
-                while data := self._host.recv(_RECEIVE_BYTES):
+                self._host.checked().shutdown(socket.SHUT_RDWR)
+                while data := self._host.checked().recv(_RECEIVE_BYTES):
                     self._incoming.write(data)
         self.abandon()
 
@@ -110,6 +115,7 @@ class Channel:
 
     def _wait(self, event: int) -> None:
         poller = select.poll()
-        if self._host and (descriptor := self._host.fileno()) >= 0:
-            poller.register(descriptor, event)
+        if self._host:
+            with suppress(OSError):
+                poller.register(self._host.checked(), event)
         poller.poll(POLL_SECONDS * 1000)

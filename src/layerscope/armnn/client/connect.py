@@ -3,26 +3,26 @@
 import logging
 import math
 import os
-import socket
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic
 
 from layerscope.armnn.client.channels import POLL_SECONDS, Channel, StreamFile
 from layerscope.armnn.client.connection import Connection
 from layerscope.armnn.client.translator import Translator
 from layerscope.armnn.sockets import (
     GATORD_SOCKET,
-    new_socket,
+    GuardedSocket,
     peer_credentials,
     socket_address,
     socket_name,
 )
 from layerscope.errors import UsageError
 from layerscope.formats.output import PathLike
+from layerscope.formats.replaceable import check_replaceable
 from layerscope.service.service import SHUTDOWN_SECONDS, ProfilingService
-from layerscope.service.threads import start_thread
+from layerscope.service.threads import pause, start_thread
 
 RUN_WAIT_SECONDS = 3.0
 """How long `run` waits for a host. A program that is merely profiled never does."""
@@ -88,6 +88,8 @@ class Connector:
         """Opens the files, so that a bad path is refused before anything has started."""
         self._options, self._name = options, socket_name(options.socket)
         self._address = socket_address(self._name)
+        if options.outgoing is not None:
+            check_replaceable(Path(options.outgoing), capture=False)
         self._outgoing = StreamFile(None if options.outgoing is None else Path(options.outgoing))
         self._incoming = StreamFile(None if options.incoming is None else Path(options.incoming))
         self._translator = Translator()
@@ -111,7 +113,7 @@ class Connector:
                     if error := self._connection.nonsense:
                         self._warn(f"Left the host at {self._name}, which sent nonsense. {error}.")
                     self._connection = None
-                sleep(_REDIAL_SECONDS)
+                pause(_REDIAL_SECONDS)
         finally:
             self._outgoing.close()
             self._incoming.close()
@@ -120,8 +122,8 @@ class Connector:
         host = None
         try:
             if not self._options.file_only:
-                host = new_socket()
-                host.connect(self._address)
+                host = GuardedSocket()
+                host.checked().connect(self._address)
             if host is None or self._may_listen(host):
                 return self._open(service, host)
         except PermissionError:
@@ -135,8 +137,8 @@ class Connector:
             host.close()
         return None
 
-    def _may_listen(self, host: socket.socket) -> bool:
-        credentials = peer_credentials(host)
+    def _may_listen(self, host: GuardedSocket) -> bool:
+        credentials = peer_credentials(host.checked())
         if credentials.trusted or self._options.any_user:
             return True
         self._warn(
@@ -145,7 +147,7 @@ class Connector:
         )
         return False
 
-    def _open(self, service: ProfilingService, host: socket.socket | None) -> Connection:
+    def _open(self, service: ProfilingService, host: GuardedSocket | None) -> Connection:
         channel = Channel(host, self._outgoing, self._incoming)
         patience = min(max(self._options.wait, _PATIENCE_SECONDS), _MOST_PATIENCE_SECONDS)
         connection = Connection(service, channel, self._translator, patience)
@@ -169,7 +171,7 @@ class Connector:
                         else "Start gatord or 'layerscope listen' first.",
                     )
                 return
-            sleep(POLL_SECONDS / 10)
+            pause(POLL_SECONDS / 10)
 
     def _warn(self, text: str) -> None:
         if text not in self._warnings and len(self._warnings) < _MOST_WARNINGS:

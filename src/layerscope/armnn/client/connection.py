@@ -1,13 +1,13 @@
 """One conversation with a host, as the app."""
 
 import logging
-import os
 import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from os import getpid
 from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic
 
 from layerscope.armnn.client.channels import Channel
 from layerscope.armnn.client.translator import Translator
@@ -19,6 +19,7 @@ from layerscope.records.definitions import Loss
 from layerscope.service.messages import DirectoryChanged, Message
 from layerscope.service.service import ProfilingService
 from layerscope.service.states import State
+from layerscope.service.threads import pause
 
 _LONGEST_COMMAND = 1 << 18
 _GREETING_SECONDS = 1.0
@@ -84,7 +85,7 @@ class Connection:
     def greet(self) -> None:
         self._announced = max(self._announced, len(self._translator.directory(self._service.directory)))
         self._greeted_at = monotonic()
-        self._send(metadata_packet(os.getpid(), _program_name(), self._announced))
+        self._send(metadata_packet(getpid(), _program_name(), self._announced))
 
     def acknowledge(self, *, timeline: bool) -> None:
         with self._sending:
@@ -127,7 +128,7 @@ class Connection:
         now = monotonic()
         self._next_command_at = max(self._next_command_at, now - 1) + 1 / _COMMANDS_PER_SECOND
         if self._next_command_at > now and not self._channel.broken:
-            sleep(self._next_command_at - now)
+            pause(self._next_command_at - now)
 
     def _obey(self, command: packets.Packet) -> None:
         with self._sending:

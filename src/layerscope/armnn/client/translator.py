@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from time import clock_gettime_ns, monotonic, monotonic_ns
 
 import numpy as np
 from msgspec.structs import replace
@@ -38,7 +39,7 @@ log = logging.getLogger(__name__)
 
 def wire_clock() -> int:
     """The clock that gatord assumes."""
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+    return clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
 
 
 class Translator:
@@ -71,7 +72,7 @@ class Translator:
         self._follow_clock()
         starts = [int(each["start"].min()) for each in batch if isinstance(each, np.ndarray) and len(each)]
         # A network is heard of a little after it was loaded, but it cannot be younger than its runs.
-        loaded = Moment(min([time.monotonic_ns(), *starts]), _main_thread())
+        loaded = Moment(min([monotonic_ns(), *starts]), _main_thread())
         for message in batch:
             match message:
                 case np.ndarray():
@@ -96,12 +97,12 @@ class Translator:
     def finish(self) -> Iterator[bytes]:
         """The profile has ended, and with it the life of each network that is still loaded."""
         yield from self._release(np.ones(len(self._held), bool))
-        yield self._timeline.unload_all(Moment(time.monotonic_ns(), _main_thread()))
+        yield self._timeline.unload_all(Moment(monotonic_ns(), _main_thread()))
 
     def _follow_clock(self) -> None:
         """The two clocks drift apart."""
-        if time.monotonic() - self._clock_read_at >= _CLOCK_SECONDS:
-            self._clock_read_at = time.monotonic()
+        if monotonic() - self._clock_read_at >= _CLOCK_SECONDS:
+            self._clock_read_at = monotonic()
             self._timeline.offset_ns = -offset_to_monotonic(wire_clock)
 
     def _rows(self, table: Table) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """Records every program that connects, into one capture."""
 
+import errno
 import logging
 import sys
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from layerscope.armnn.host.options import ListenOptions
 from layerscope.armnn.host.program import Program
 from layerscope.armnn.host.server import Client, Server
 from layerscope.protocol.packets import Metadata
+from layerscope.records.definitions import Note
 from layerscope.service.sinks import CaptureFile
 
 _WAIT_SECONDS = 0.05
@@ -32,10 +34,13 @@ class Listener:
         self._names: set[str] = set()
         self._matched: set[str] = set()
         self._refused: set[int] = set()
+        self._missed = False
         with ExitStack() as stack:
             self._server = Server(options.socket, any_user=options.any_user)
             stack.callback(self._server.close)
-            CaptureFile(capture).close()
+            # It is closed after every program's part, so that a cut anywhere reads as incomplete.
+            self._file = CaptureFile(capture)
+            stack.callback(self._file.abandon)
             # The server's thread must not wait for the decoding one: Arm NN fills a socket in milliseconds.
             stack.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(_SWITCH_SECONDS)
@@ -72,6 +77,9 @@ class Listener:
                 program.step()
             program.stop()
             self._matched |= program.matched
+        if self._server.accept_error:
+            self._note_missed(self._server.accept_error)
+        self._file.close()
         self._capture = None
         for pattern in self._options.counters if self.recorded else ():
             if pattern not in self._matched:
@@ -99,11 +107,21 @@ class Listener:
         for program in list(self.connected):
             gone = program.client.gone
             program.step()
+            if error := program.write_error:
+                self._note_missed(error.__cause__ or error)
             if gone and not program.client.backlog:
                 program.stop()
                 program.client.connection.close()
                 self.connected.remove(program)
                 self._matched |= program.matched
+
+    def _note_missed(self, error: BaseException) -> None:
+        if self._capture and not self._missed:
+            self._missed = True
+            text = f"Some programs were not recorded, or only in part: {getattr(error, 'strerror', error)}."
+            if getattr(error, "errno", None) == errno.EMFILE:
+                text += " Raise the limit with 'ulimit -n'."
+            self._file.write([Note(text=text, incomplete=True)])
 
     def _admits(self, client: Client) -> bool:
         pid, uid = client.credentials

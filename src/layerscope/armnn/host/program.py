@@ -14,6 +14,7 @@ from layerscope.armnn.host.server import Client
 from layerscope.armnn.host.tally import Tally
 from layerscope.armnn.stream.metadata import INFO
 from layerscope.armnn.stream.reader import StreamReader
+from layerscope.errors import OutputError
 from layerscope.protocol import Decoder, Encoder, ProtocolError, packets
 from layerscope.protocol.stream import opening_order
 from layerscope.records.capture_data import Item
@@ -49,6 +50,8 @@ class Program:
         self.tally = Tally()
         self.matched: set[str] = set()
         self.acknowledged = False
+        self.write_error: OutputError | None = None
+        """Why it could not be added to the capture."""
         self._options, self._capture, self._naming = options, capture, naming
         self._reader = StreamReader(self._answer)
         self._file: CaptureFile | None = None
@@ -138,7 +141,11 @@ class Program:
 
     def _begin(self, metadata: packets.Metadata, capture: Path) -> None:
         self.name = self._naming(metadata)
-        self._file = CaptureFile(capture, join=True)
+        try:
+            self._file = CaptureFile(capture, join=True)
+        except OutputError as error:
+            self.write_error = error
+            self._end([])
         if (_armnn_version(metadata) or 0) < _ARMNN_22_05:
             self._reader.offset_ns = offset_to_monotonic(wire_clock)
 

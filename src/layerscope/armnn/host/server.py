@@ -82,6 +82,8 @@ class Server:
         """Set when a client comes, sends or goes."""
         self.idle_turns = 0
         """How often it has looked and found nothing to read."""
+        self.accept_error: OSError | None = None
+        """Why a client had to wait, unanswered. What it did meanwhile was not recorded."""
         self._listener = _bind(name)
         self._file = Path(name).absolute() if is_path(name) else None
         if self._file and any_user:
@@ -122,7 +124,10 @@ class Server:
     def _accept(self) -> None:
         try:
             connection, _ = self._listener.accept()
-        except OSError:
+        except (BlockingIOError, ConnectionAbortedError):
+            return
+        except OSError as error:
+            self.accept_error = error
             sleep(_POLL_SECONDS / 20)  # Out of descriptors: the client waits until another leaves.
             return
         connection.setblocking(False)

@@ -15,6 +15,12 @@ def _join_the_profile() -> None:
         from layerscope.attach.agent import join_profile
 
         join_profile(folder)
+    except KeyboardInterrupt:
+        # Python calls any exception here a fatal error. End as Ctrl-C would have ended the program.
+        import signal
+
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     except Exception as error:
         # The program's streams are its own, so the process that started the profile does the telling.
         try:

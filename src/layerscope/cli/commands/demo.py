@@ -16,10 +16,10 @@ from layerscope.formats.output import unused_path
 def command(**how: Any) -> None:
     """Profile ResNet-50 from the onnx package, with no download."""
     model = Path(require("onnx", "onnx").__file__).parent / "backend/test/data/light/light_resnet50.onnx"
-    output = unused_path("resnet50", ".lsc")
-    with showing_progress() as progress:
+    with unused_path("resnet50", ".lsc") as output, showing_progress() as progress:
         capture = run(model, output=output, progress=progress, **how)
-    summary, page = capture.summary(), unused_path(output.stem, ".html")
+    summary = capture.summary()
     deliver(summary.render(**screen()))
-    deliver(summary.render("html"), page)
+    with unused_path(output.stem, ".html") as page:
+        deliver(summary.render("html"), page)
     tell(f"Saved {output}. Open the full report in a browser: {page.resolve()}")

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -44,5 +45,7 @@ def command(
     options = ListenOptions(
         socket=name, any_user=any_user, counters=counters, period_ms=period, timeline=not no_timeline
     )
-    path = output or unused_path(program_name(program) if program else "armnn", ".lsc")
-    exit_with(listen(path, options, program, view, keep_empty=output is not None))
+    stem = program_name(program) if program else "armnn"
+    with nullcontext(output) if output else unused_path(stem, ".lsc", create=True) as path:
+        status = listen(path, options, program, view, keep_empty=output is not None)
+    exit_with(status)

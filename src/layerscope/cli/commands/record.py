@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ from layerscope.formats.output import unused_path
     "--layer-period",
     type=SECONDS,
     metavar="S",
-    help="Take layer detail again every S seconds. This may load a second copy of the model.",
+    help="Take layer detail again every S seconds.",
 )
 @connect_options()
 @view_options
@@ -57,12 +58,12 @@ def command(
     The program keeps its streams, signals and exit status. The report goes to standard error.
     """
     schedule = LayerSchedule(runs=layer_runs, seconds=layer_seconds, period=layer_period)
-    output = output or unused_path(program_name(program), ".lsc")
-    outcome = record_program(program, output, schedule, connect)
+    with nullcontext(output) if output else unused_path(program_name(program), ".lsc", create=True) as path:
+        outcome = record_program(program, path, schedule, connect)
     try:
-        if outcome.recorded and output.is_file():
-            try_to_report(output, stderr=True, **view)
-            tell(f"Saved {output}")
+        if outcome.capture and outcome.capture.is_file():
+            try_to_report(outcome.capture, stderr=True, **view)
+            tell(f"Saved {outcome.capture}")
         for warning in outcome.warnings:
             tell(f"Warning: {warning}")
     except OSError:  # Standard error has gone, as after a hang-up. The status is still the program's.

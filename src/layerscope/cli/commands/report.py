@@ -7,7 +7,7 @@ from layerscope.analysis.runs import Warmup
 from layerscope.api.capture import load
 from layerscope.cli import tell
 from layerscope.cli.options import FILE, model_option, output_option, view_options
-from layerscope.cli.terminal import deliver, screen
+from layerscope.cli.terminal import deliver, screen, warn_of_loss
 from layerscope.formats.output import refuse_to_overwrite
 from layerscope.reports.view import format_for
 
@@ -24,6 +24,7 @@ def command(
     refuse_to_overwrite(output, file, model)
     format = format or format_for(output)
     summary = load(file, model=model).summary(warmup=warmup)
+    warn_of_loss(summary)
     deliver(summary.render(format, **view, **screen(output)), output)
     if output:
         tell(f"Wrote {output}")

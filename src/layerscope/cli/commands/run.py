@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from layerscope.armnn.client.connect import RUN_WAIT_SECONDS
 from layerscope.cli import tell
 from layerscope.cli.connect_options import connect_options
 from layerscope.cli.options import FILE, capture_option, input_options, measuring_options, view_options
-from layerscope.cli.terminal import deliver, screen, showing_progress
+from layerscope.cli.terminal import deliver, screen, showing_progress, warn_of_loss
 from layerscope.formats.output import unused_path
 
 
@@ -31,8 +32,12 @@ def command(
     **how: Any,
 ) -> None:
     """Measure a model, save a capture and print its report."""
-    output = output or unused_path(model.stem, ".lsc")
-    with showing_progress() as progress:
-        capture = run(model, output=output, progress=progress, **how)
-    deliver(capture.summary().render(format or "table", by=by, depth=depth, top=top, **screen()))
-    tell(f"Saved {output}")
+    with (
+        nullcontext(output) if output else unused_path(model.stem, ".lsc") as path,
+        showing_progress() as progress,
+    ):
+        capture = run(model, output=path, progress=progress, **how)
+    summary = capture.summary()
+    warn_of_loss(summary)
+    deliver(summary.render(format or "table", by=by, depth=depth, top=top, **screen()))
+    tell(f"Saved {path}")

@@ -1,9 +1,11 @@
 """Appends blocks to a capture file."""
 
+import errno
 import itertools
 import os
-import secrets
 from collections.abc import Iterable
+from os import fstat, urandom, write
+from os import open as open_descriptor
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +27,17 @@ class CaptureWriter:
         """Start the file afresh or, with `join`, add to one that another writer started."""
         self._path = path.absolute()
         self._file = Descriptor(os.open(path, _APPEND | (0 if join else os.O_CREAT | os.O_TRUNC), 0o666))
-        self._writer = secrets.randbits(32)
+        self._status = fstat(self._file.fileno())
+        self._writer = int.from_bytes(urandom(4))
         self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
         self.events = 0
         """The rows in whole blocks so far, and the events that its Loss records count."""
         try:
             if not join:
-                self._append(blocks.file_header())
+                # With a block at once, a file that is cut before this writer's end reads as incomplete.
+                self._append(
+                    blocks.file_header() + self._compress(blocks.encode_definitions(self._writer, []))
+                )
         except OSError:
             self.abandon()
             raise
@@ -64,11 +70,19 @@ class CaptureWriter:
         try:
             number = self._file.fileno()
         except OSError:  # The program has closed it.
-            self._file.close()
-            self._file = Descriptor(number := os.open(self._path, _APPEND))
+            number = self._reopen()
         # After a short write, the next one raises the reason.
         while data:
-            data = data[os.write(number, data) :]
+            data = data[write(number, data) :]
+
+    def _reopen(self) -> int:
+        self._file.close()
+        self._file = Descriptor(open_descriptor(self._path, _APPEND))
+        status = fstat(number := self._file.fileno())
+        if (status.st_dev, status.st_ino) != (self._status.st_dev, self._status.st_ino):
+            self._file.close()
+            raise OSError(errno.ESTALE, "Another file has taken its place")
+        return number
 
 
 def write_capture(capture: CaptureData, path: Path) -> None:

@@ -1,0 +1,29 @@
+"""Running a step of ours before one of the program's library functions."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+Undo = Callable[[], None]
+
+
+def call_before(module: ModuleType, name: str, step: Callable[..., None]) -> Undo:
+    """`step` gets the function's positional arguments. The function runs whatever `step` does."""
+    function = getattr(module, name)
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            step(*arguments)
+        finally:
+            result = function(*arguments, **keywords)
+        return result
+
+    def undo() -> None:
+        if getattr(module, name) is wrapper:
+            setattr(module, name, function)
+
+    wrapper.__module__ = module.__name__  # Where pickle must look: `os.kill` calls itself `posix.kill`.
+    setattr(module, name, wrapper)
+    return undo
