@@ -40,6 +40,7 @@ def keep_inferences(capture: CaptureData, wanted: range) -> CaptureData:
         executions=_of(inferences, capture.executions),
         kernels=_of(inferences, capture.kernels),
         scopes=scopes[(scopes["start"] < end) & (scopes["start"] + scopes["duration"] > begin)],
+        stack_samples=_between(capture.stack_samples, begin, end),
         samples=samples[(samples["time"] >= begin) & (samples["time"] <= end)],
     )
 
@@ -51,6 +52,16 @@ def _with_warmup(shapes: dict[int, InputShape], runs: Runs, pick: slice) -> dict
     return {
         id: structs.replace(each, warmup=counts[id]) if id in exact else each for id, each in shapes.items()
     }
+
+
+def _between(stack_samples: Table, begin: int, end: int) -> Table:
+    """A running thread's sample belongs where it was taken, at its row's end. A wait is cut to fit."""
+    taken = stack_samples["start"] + stack_samples["duration"]
+    kept = (taken > begin) & np.where(stack_samples["running"], taken <= end, stack_samples["start"] < end)
+    rows: Table = stack_samples[kept]
+    rows["start"] = np.maximum(rows["start"], begin)
+    rows["duration"] = np.minimum(taken[kept], end) - rows["start"]
+    return rows
 
 
 def _of(inferences: Table, rows: Table) -> Table:

@@ -5,6 +5,9 @@ from layerscope.analysis.findings import find
 from layerscope.analysis.networks import summarise_network
 from layerscope.analysis.runs import Warmup, check_warmup
 from layerscope.analysis.scopes import summarise_scopes
+from layerscope.analysis.stacks.call_tree import call_tree
+from layerscope.analysis.stacks.functions import split_time, summarise_functions
+from layerscope.analysis.stacks.sampled_time import sampled_time
 from layerscope.analysis.summary import LossSummary, Summary, summarise_machine
 from layerscope.records.capture_data import CaptureData
 
@@ -22,5 +25,10 @@ def summarise(capture: CaptureData, warmup: Warmup = "auto") -> Summary:
         scopes=summarise_scopes(capture),
         counters=summarise_counters(capture),
     )
+    if len(capture.stack_samples):
+        sampled = sampled_time(capture)
+        summary.functions = summarise_functions(sampled)
+        summary.time_split = split_time(capture, sampled)
+        summary.call_tree = call_tree(sampled, summary.networks, brief=True, least_share=0.005)
     summary.findings = find(capture, summary, warmup)
     return summary

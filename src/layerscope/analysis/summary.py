@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from layerscope.analysis.network_summary import NetworkSummary
+from layerscope.analysis.stacks.summary import Call, FunctionSummary, TimeSplit
 from layerscope.records.definitions import CounterKind, Machine
 
 
@@ -20,6 +21,14 @@ def summarise_machine(machine: Machine | None) -> MachineSummary | None:
     return MachineSummary(**asdict(machine)) if machine else None
 
 
+class SlowCall(Struct, kw_only=True):
+    start_us: float
+    """Since the first thing that the capture holds, which is how Perfetto shows time."""
+    duration_us: float
+    track: str
+    """Its thread or asyncio task."""
+
+
 class ScopeSummary(Struct, kw_only=True):
     name: str
     calls: int
@@ -27,6 +36,8 @@ class ScopeSummary(Struct, kw_only=True):
     self_us: float
     median_us: float
     p95_us: float
+    max_us: float
+    slowest: list[SlowCall]
 
 
 class CounterSummary(Struct, kw_only=True):
@@ -68,6 +79,11 @@ class Summary(Struct, kw_only=True):
     scopes: list[ScopeSummary]
     counters: list[CounterSummary]
     findings: list[Finding] = []
+    functions: list[FunctionSummary] = []
+    time_split: TimeSplit | None = None
+    """None if the source has no stack samples."""
+    call_tree: list[Call] = []
+    """The brief tree, down to 0.5% of the whole."""
 
     @property
     def loss_reasons(self) -> str:

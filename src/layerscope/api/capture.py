@@ -33,6 +33,9 @@ class Summary:
         self.scopes = figures.scopes
         self.counters = figures.counters
         self.findings = figures.findings
+        self.functions = figures.functions
+        self.time_split = figures.time_split
+        self.call_tree = figures.call_tree
 
     def to_dict(
         self, *, by: By = "layer", top: int | None = None, depth: int | None = None

@@ -7,6 +7,7 @@ from typing import Self
 from layerscope.api.capture import Capture, load
 from layerscope.armnn.client.connect import Connect, ConnectLike, as_connect
 from layerscope.attach.in_process import NestedProfile, OwnProfile, begin_profile
+from layerscope.attach.stacks.sampling import DEFAULT_RATE, checked_rate
 from layerscope.engine.schedule import LayerSchedule
 from layerscope.errors import UsageError
 from layerscope.formats.output import PathLike
@@ -16,9 +17,11 @@ from layerscope.unmocked import unmocked
 class Profile:
     """Get one from `profile`, and use it in a `with`."""
 
-    def __init__(self, path: Path, schedule: LayerSchedule, connect: Connect | None) -> None:
+    def __init__(
+        self, path: Path, schedule: LayerSchedule, connect: Connect | None, stack_rate: float = DEFAULT_RATE
+    ) -> None:
         self.path = path.absolute()
-        self._schedule, self._connect = schedule, connect
+        self._schedule, self._connect, self._stack_rate = schedule, connect, stack_rate
         self._active: OwnProfile | NestedProfile | None = None
         self._capture: Capture | None = None
         self._has_run = False
@@ -27,7 +30,7 @@ class Profile:
     def __enter__(self) -> Self:
         if self._active:
             raise UsageError("This profile is running already. Call layerscope.profile for another.")
-        self._active = begin_profile(self.path, self._schedule, self._connect)
+        self._active = begin_profile(self.path, self._schedule, self._connect, self._stack_rate)
         self._capture, self._has_run = None, True
         atexit.register(self.__exit__)
         return self
@@ -69,12 +72,14 @@ def profile(
     layer_seconds: float = LayerSchedule.seconds,
     layer_period: float | None = None,
     connect: ConnectLike = None,
+    stack_rate: float = DEFAULT_RATE,
 ) -> Profile:
     """Record scopes, counters, engines and child processes to `path`, for the length of a `with` block.
 
     Each model gets layer detail for its first `layer_runs` runs or `layer_seconds`, whichever ends
     sooner, and again after each `layer_period` seconds if that is given. Every inference is timed.
     With `connect`, the profile also streams to gatord or `layerscope listen`.
+    Python stacks are sampled `stack_rate` times a second; 0 turns that off.
     """
     schedule = LayerSchedule(runs=layer_runs, seconds=layer_seconds, period=layer_period)
-    return Profile(Path(path), schedule, as_connect(connect))
+    return Profile(Path(path), schedule, as_connect(connect), checked_rate(stack_rate))

@@ -13,6 +13,7 @@ from layerscope.attach import exits
 from layerscope.attach.control_folder import ControlFolder, Settings
 from layerscope.attach.import_hooks import ImportHook
 from layerscope.attach.opaque_engines import OPAQUE_ENGINES, announce
+from layerscope.attach.stacks.sampling import StackSampling
 from layerscope.recorder import counters, switch
 from layerscope.service.threads import start_thread
 from layerscope.unmocked import unmocked
@@ -75,6 +76,7 @@ class Agent:
             try:
                 self._start()
             except BaseException:
+                self._stacks.stop()
                 switch.end()
                 raise
         _current = self
@@ -102,6 +104,7 @@ class Agent:
                 return
             self.paused = paused
             switch.set_recording(not paused)
+            self._stacks.set_paused(paused)
             if self._watcher:
                 self._watcher.set_paused(paused)
             if self.part:
@@ -112,6 +115,7 @@ class Agent:
         if self._watcher:
             self._watcher.close_windows()
         if self.part:
+            self._stacks.hurry()
             self.part.flush()
 
     def close(self) -> None:
@@ -123,7 +127,11 @@ class Agent:
             self._finished.wait(_LONGEST_CLOSE_SECONDS)
             return
         switch.set_recording(False)
+        self._stacks.stop()
         try:
+            if not self.part and not self.has_ended():
+                with _harmless():
+                    self._stacks.write_alone(self.settings.path)
             steps = [*self._undo, *([self._watcher.close] if self._watcher else [])]
             # The leader's end is the file's last block, so that a file cut anywhere reads as incomplete.
             steps += [self.control.end] if self.control and self.leads else []
@@ -166,6 +174,7 @@ class Agent:
         self._baseline = counters.readings()
         switch.begin()
         switch.sleep(self.wake)
+        self._stacks = StackSampling(0 if self.closed else self.settings.stack_rate)
 
     def _start(self) -> None:
         self._starting = True
@@ -177,6 +186,7 @@ class Agent:
         self.part = ProcessCapture(
             self.settings, self._backends(), self._baseline, first=self.leads, forked=self._forked
         )
+        self.part.runtime.service.add_source(self._stacks.source())
         self.set_paused(paused)
         if self.control and not self.leads:
             self.control.begin_writing()

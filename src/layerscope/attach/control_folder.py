@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     """The fields of a LayerSchedule."""
     connect: dict[str, Any] | None
     """The fields of the Connect with which each process reaches a host."""
+    stack_rate: float = 0.0
 
 
 class ControlFolder:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def make_settings(
-    path: Path, registry: BackendRegistry, schedule: LayerSchedule, connect: Connect | None
+    path: Path, registry: BackendRegistry, schedule: LayerSchedule, connect: Connect | None, stack_rate: float
 ) -> Settings:
     modules = [name for backend in engines_among(registry) for name in backend.engine_modules]
     host = None
@@ -35,22 +35,24 @@ def make_settings(
         name = socket_name(connect.socket)
         socket = str(Path(name).absolute()) if is_path(name) else name
         host = dataclasses.asdict(connect) | {"socket": socket}
-    return Settings(str(path.absolute()), modules, dataclasses.asdict(schedule), host)
+    return Settings(str(path.absolute()), modules, dataclasses.asdict(schedule), host, stack_rate)
 
 
 def begin_profile(
-    path: Path, schedule: LayerSchedule, connect: Connect | None
+    path: Path, schedule: LayerSchedule, connect: Connect | None, stack_rate: float
 ) -> "OwnProfile | NestedProfile":
     outer = current_agent()
-    return NestedProfile(path, outer) if outer else OwnProfile(path, schedule, connect)
+    return NestedProfile(path, outer) if outer else OwnProfile(path, schedule, connect, stack_rate)
 
 
 class OwnProfile:
     """Records this process, and those that it starts."""
 
-    def __init__(self, path: Path, schedule: LayerSchedule, connect: Connect | None) -> None:
+    def __init__(
+        self, path: Path, schedule: LayerSchedule, connect: Connect | None, stack_rate: float
+    ) -> None:
         registry = BackendRegistry.installed()
-        settings = make_settings(path, registry, schedule, connect)
+        settings = make_settings(path, registry, schedule, connect, stack_rate)
         self._control: ControlFolder | None = None
         try:
             self._control = ControlFolder.create(settings)

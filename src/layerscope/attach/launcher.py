@@ -36,10 +36,10 @@ class Outcome(NamedTuple):
 
 
 def record_program(
-    command: Sequence[str], path: Path, schedule: LayerSchedule, connect: Connect | None
+    command: Sequence[str], path: Path, schedule: LayerSchedule, connect: Connect | None, stack_rate: float
 ) -> Outcome:
     check_command(command, path)
-    settings = make_settings(path, BackendRegistry.installed(), schedule, connect)
+    settings = make_settings(path, BackendRegistry.installed(), schedule, connect, stack_rate)
     with ExitStack() as stack:
         control = ControlFolder.create(settings)
         stack.callback(control.end)

@@ -85,7 +85,7 @@ def _warn_of_gaps(job: Export) -> None:
 
 def _check_needs(capture: CaptureData, format: str, chosen: ExportFormat) -> None:
     layer_rows = len(capture.executions) or len(capture.kernels)
-    other_rows = len(capture.inferences) or len(capture.scopes) or len(capture.samples)
+    other_rows = any(map(len, (capture.inferences, capture.scopes, capture.samples, capture.stack_samples)))
     only_averages = chosen.needs_layers and capture.averages and not layer_rows
     if chosen.needs_timeline and (only_averages or not (layer_rows or other_rows)):
         if capture.averages:

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from layerscope.analysis.stacks.call_tree import Step, step_changes
 from layerscope.exports import Export, ExportFormat
 from layerscope.extras import require
 from layerscope.records.capture_data import CaptureData
@@ -34,11 +35,12 @@ _Slice = tuple[int, int, int, tuple[Any, ...], tuple[int, ...]]
 def write(export: Export, path: Path) -> None:
     protos = require("perfetto.protos.perfetto.trace.perfetto_trace_pb2", "perfetto")
     capture = export.capture
-    earliest = [getattr(capture, kind)["start"].min(initial=0) for kind in SPAN_KINDS]
+    earliest = [getattr(capture, kind)["start"].min(initial=0) for kind in (*SPAN_KINDS, "stack_samples")]
     with path.open("wb") as stream:
         # A timestamp cannot be negative.
         trace = _Trace(protos, stream, origin=int(min(*earliest, capture.samples["time"].min(initial=0))))
         _write_spans(trace, capture)
+        _write_stacks(trace, capture)
         _write_counters(trace, capture)
 
 
@@ -261,6 +263,30 @@ def _slices(kind: str, rows: Table) -> Iterator[_Slice]:
         zip(*(each.tolist() for each in whole), strict=True),
         strict=True,
     )
+
+
+def _write_stacks(trace: _Trace, capture: CaptureData) -> None:
+    """Sampled times are too rough to nest with measured ones, so they go on a track beside the thread."""
+    end, beginnings, uuids = _Event(trace, type="TYPE_SLICE_END"), dict[Step, _Event](), dict[int, int]()
+    for track, time, left, entered in step_changes(capture):
+        if track not in uuids:
+            uuids[track] = trace.add_beside(capture.tracks[track], "Python stacks")
+        for _ in range(left):
+            end.write(uuids[track], time)
+        for step in entered:
+            if step not in beginnings:
+                source = [
+                    {"name": "file", "string_value": step.file},
+                    {"name": "line", "int_value": step.line},
+                ]
+                beginnings[step] = _Event(
+                    trace,
+                    type="TYPE_SLICE_BEGIN",
+                    name_iid=trace.intern("event_names", step.name or "(unnamed)"),
+                    category_iids=[trace.intern("event_categories", "sampled")],
+                    debug_annotations=source if step.file else [],
+                )
+            beginnings[step].write(uuids[track], time)
 
 
 def _write_counters(trace: _Trace, capture: CaptureData) -> None:

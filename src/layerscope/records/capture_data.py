@@ -10,13 +10,21 @@ from msgspec.structs import replace
 
 from layerscope.records.definitions import CounterKind, Definition, Label, Loss, Machine, Note, Series, Track
 from layerscope.records.network import Averages, InputShape, Layer, Network
+from layerscope.records.stacks import Function, Stack
 from layerscope.records.tables import TABLES, Table, kind_of
 
 Item = Definition | Table
 """What flows from a source to a sink."""
 
 _LOST_NAME = "<name lost>"
-_ID_COLUMNS = {Track: "track", Label: "label", Series: "series", Network: "network"}
+_ID_COLUMNS = {
+    Track: "track",
+    Label: "label",
+    Series: "series",
+    Network: "network",
+    Function: "function",
+    Stack: "stack",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,6 +51,9 @@ class CaptureData:
     executions: Table
     kernels: Table
     samples: Table
+    functions: list[Function]
+    stacks: list[Stack]
+    stack_samples: Table
 
     @property
     def complete(self) -> bool:
@@ -58,6 +69,8 @@ class CaptureData:
             yield self.machine
         for definitions in (self.tracks, self.labels, self.series, self.networks, self.losses, self.notes):
             yield from definitions
+        yield from self.functions
+        yield from self.stacks
         yield from (each for by_id in self.shapes.values() for each in by_id.values())
         yield from (each for by_shape in self.averages.values() for each in by_shape.values())
         yield from (getattr(self, kind) for kind in TABLES)
@@ -93,6 +106,12 @@ class CaptureBuilder:
                 self._losses.append(item)
             case Note():
                 self._notes[item] = None
+            case Stack():
+                self._add_stack(item, writer)
+            case Track(name=""):  # A thread that has ended has no name, and must keep the one it had.
+                position = self._position("track", writer, item.id)
+                tracks = self._defined["track"]
+                tracks[position] = replace(item, id=position, name=tracks[position].name)
             case _:
                 column = _ID_COLUMNS[type(item)]
                 position = self._position(column, writer, item.id)
@@ -112,8 +131,16 @@ class CaptureBuilder:
             averages=self._averages,
             losses=self._losses,
             notes=list(self._notes),
+            functions=self._defined["function"],
+            stacks=self._defined["stack"],
             **tables,
         )
+
+    def _add_stack(self, stack: Stack, writer: int) -> None:
+        parent = None if stack.parent is None else self._position("stack", writer, stack.parent)
+        function = None if stack.function is None else self._position("function", writer, stack.function)
+        position = self._position("stack", writer, stack.id)
+        self._defined["stack"][position] = Stack(id=position, parent=parent, function=function)
 
     def _add_table(self, table: Table, writer: int) -> None:
         if not len(table):
@@ -166,5 +193,9 @@ def _placeholder(column: str, position: int) -> Definition:
             return Label(id=position, text=name)
         case "series":
             return Series(id=position, category=_LOST_NAME, name=name, kind=CounterKind.ABSOLUTE)
+        case "function":
+            return Function(id=position, name=name)
+        case "stack":
+            return Stack(id=position)
         case _:
             return Network(id=position, name=name)

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from layerscope.records.network import Averages, InputShape, Network, Stored
+from layerscope.records.stacks import Function, Stack
 
 
 class Machine(Stored, frozen=True, kw_only=True, tag="machine"):
@@ -77,4 +78,6 @@ class Note(Stored, frozen=True, kw_only=True, tag="note"):
     """It tells why the capture is cut short or damaged."""
 
 
-Definition = Machine | Track | Label | Series | Network | InputShape | Averages | Loss | Note
+Definition = (
+    Machine | Track | Label | Series | Network | InputShape | Averages | Loss | Note | Function | Stack
+)

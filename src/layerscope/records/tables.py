@@ -37,12 +37,19 @@ KERNELS = np.dtype([*_SPAN, *_OF_A_LAYER, ("label", "<u4")])
 SAMPLES = np.dtype([("time", "<i8"), ("series", "<u4"), ("value", "<f8")])
 """Counter readings, before the series' multiplier. A delta covers the time since the one before."""
 
+STACK_SAMPLES = np.dtype([*_SPAN, ("stack", "<u4"), ("running", "?"), ("took_gil", "?")])
+"""A thread's Python stack at the row's end. It stands for the whole row, which began at the last sample.
+
+`running` is false if the thread was blocked. `took_gil` marks a sample that had to wait for the GIL first.
+"""
+
 TABLES: dict[str, np.dtype[np.void]] = {
     "scopes": SCOPES,
     "inferences": INFERENCES,
     "executions": EXECUTIONS,
     "kernels": KERNELS,
     "samples": SAMPLES,
+    "stack_samples": STACK_SAMPLES,
 }
 
 SPAN_KINDS = {"scopes": "scope", "inferences": "inference", "executions": "layer", "kernels": "kernel"}

@@ -7,7 +7,10 @@ from layerscope.formats.wording import duration, plural
 from layerscope.reports.counter_grid import counter_elements
 from layerscope.reports.document import Column, Element, Facts, Grid, Heading, Remark, Row
 from layerscope.reports.network_outline import network_elements
+from layerscope.reports.time_split import time_split_elements
 from layerscope.reports.view import Report, ViewOptions
+
+_SLOWEST_CALLS = 3
 
 
 def outline(report: Report) -> Iterator[Element]:
@@ -15,12 +18,14 @@ def outline(report: Report) -> Iterator[Element]:
     yield from (Remark(text, "warning") for text in capture_warnings(summary))
     if summary.complete:
         yield from map(Remark, summary.notes)
+    yield from (split := list(time_split_elements(summary, report.options)))
     for network in summary.networks:
         yield from network_elements(network, summary.machine, report.options)
     if summary.scopes:
         yield _scope_grid(summary.scopes, report.options)
+        yield from _slowest_calls(summary.scopes)
     yield from counter_elements(summary.counters)
-    if not (summary.networks or summary.scopes or summary.counters):
+    if not (summary.networks or summary.scopes or summary.counters or split):
         yield Remark("Nothing was recorded: no network, scope or counter.")
     if summary.findings:
         yield Heading("Findings")
@@ -40,14 +45,30 @@ def capture_warnings(summary: Summary) -> list[str]:
 
 def _scope_grid(scopes: list[ScopeSummary], options: ViewOptions) -> Grid:
     shown = options.to_read(scopes)
-    titles = ("Calls", "Total", "Self", "Median", "p95")
+    titles = ("Calls", "Total", "Self", "Median", "p95", "Max")
     grid = Grid([Column("Scope", "name"), *map(Column, titles)])
     for scope in shown:
-        times = map(duration, (scope.total_us, scope.self_us, scope.median_us, scope.p95_us))
+        times = map(duration, (scope.total_us, scope.self_us, scope.median_us, scope.p95_us, scope.max_us))
         grid.rows.append(Row([scope.name, f"{scope.calls:,}", *times]))
     if hidden := len(scopes) - len(shown):
         grid.rows.append(Row([f"{hidden:,} more", *[""] * len(titles)], "quiet"))
     return grid
+
+
+def _slowest_calls(scopes: list[ScopeSummary]) -> Iterator[Element]:
+    """Those that exceed their scope's median by the most, if they take over twice as long."""
+    slow = [
+        (scope, call) for scope in scopes for call in scope.slowest if call.duration_us > 2 * scope.median_us
+    ]
+    slow.sort(key=lambda pair: pair[0].median_us - pair[1].duration_us)
+    if slow:
+        grid = Grid(
+            [Column("Slowest calls", "name"), Column("Thread", "text"), Column("Start"), Column("Time")]
+        )
+        for scope, call in slow[:_SLOWEST_CALLS]:
+            start = f"{call.start_us / 1e6:,.3f} s"
+            grid.rows.append(Row([scope.name, call.track, start, duration(call.duration_us)]))
+        yield grid
 
 
 def _finding(finding: Finding) -> str:

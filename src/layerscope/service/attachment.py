@@ -8,7 +8,7 @@ from queue import SimpleQueue
 import numpy as np
 
 from layerscope.records.network import Averages, Network
-from layerscope.records.tables import SAMPLES, SCOPES
+from layerscope.records.tables import SAMPLES, SCOPES, STACK_SAMPLES
 from layerscope.service.counter_router import CounterRouter, Selection
 from layerscope.service.messages import (
     Backlog,
@@ -108,5 +108,5 @@ class Attachment:
 
 def _is_of_timeline(message: Message) -> bool:
     if isinstance(message, np.ndarray):
-        return message.dtype not in (SCOPES, SAMPLES)
+        return message.dtype not in (SCOPES, SAMPLES, STACK_SAMPLES)
     return isinstance(message, Network | Averages | NetworkUnloaded | TimelineCommit)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from layerscope.analysis.findings import devices, layers, resources, timing, trust
+from layerscope.analysis.findings import devices, layers, outside_models, resources, timing, trust
 from layerscope.analysis.findings.case import Case, Lead
 from layerscope.analysis.runs import Warmup, rests_on_a_cold_run
 from layerscope.analysis.summary import Finding, Summary
@@ -33,7 +33,7 @@ NETWORK_RULES = (
     trust.high_overhead,
     trust.unattributed_time,
 )
-CAPTURE_RULES = (resources.memory_growth, trust.lost_events)
+CAPTURE_RULES = (outside_models.outside_models, resources.memory_growth, trust.lost_events)
 
 
 def find(capture: CaptureData, summary: Summary, warmup: Warmup) -> list[Finding]:

@@ -7,6 +7,7 @@ import click
 from layerscope.armnn.client.connect import Connect
 from layerscope.attach.command import program_name
 from layerscope.attach.launcher import record_program
+from layerscope.attach.stacks.sampling import DEFAULT_RATE, checked_rate
 from layerscope.cli import tell
 from layerscope.cli.connect_options import connect_options
 from layerscope.cli.ending import exit_with, try_to_report
@@ -42,6 +43,14 @@ from layerscope.formats.output import unused_path
     metavar="S",
     help="Take layer detail again every S seconds.",
 )
+@click.option(
+    "--stack-rate",
+    type=float,
+    default=DEFAULT_RATE,
+    show_default=True,
+    metavar="HZ",
+    help="Sample the Python stacks of all threads this many times a second; 0 for never.",
+)
 @connect_options()
 @view_options
 def command(
@@ -50,6 +59,7 @@ def command(
     layer_runs: int,
     layer_seconds: float,
     layer_period: float | None,
+    stack_rate: float,
     connect: Connect | None,
     **view: Any,
 ) -> None:
@@ -58,8 +68,9 @@ def command(
     The program keeps its streams, signals and exit status. The report goes to standard error.
     """
     schedule = LayerSchedule(runs=layer_runs, seconds=layer_seconds, period=layer_period)
+    stack_rate = checked_rate(stack_rate)
     with nullcontext(output) if output else unused_path(program_name(program), ".lsc", create=True) as path:
-        outcome = record_program(program, path, schedule, connect)
+        outcome = record_program(program, path, schedule, connect, stack_rate)
     try:
         if outcome.capture and outcome.capture.is_file():
             try_to_report(outcome.capture, stderr=True, **view)

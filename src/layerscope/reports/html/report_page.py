@@ -69,6 +69,6 @@ def _time_spent(network: NetworkSummary) -> float:
 
 def _scope_grids(report: Report) -> list[Grid]:
     """The text views' own table, whole."""
-    only_scopes = replace(report.summary, networks=[], counters=[])
+    only_scopes = replace(report.summary, networks=[], counters=[], time_split=None)
     elements = outline(Report(only_scopes, report.capture, ViewOptions(top=0)))
     return [element for element in elements if isinstance(element, Grid)]

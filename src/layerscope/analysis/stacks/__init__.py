@@ -1,0 +1,1 @@
+"""What the stack samples say: time by function, the split of the whole, and the call tree."""
