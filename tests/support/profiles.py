@@ -133,3 +133,26 @@ def onnxruntime_events(events):
         for cat, dur, ts, name, args in events
     )
     return "[\n" + ",\n".join(lines) + "\n]\n"
+
+
+def ncnn(rows):
+    """Rows of (type, name, ms, what follows the bar), as ncnn's benchmark.cpp prints them."""
+    return "".join(f"{op:<24} {name:<30} {ms:8.2f}ms    |{details}\n" for op, name, ms, details in rows)
+
+
+def rknn(rows, prefix=""):
+    """Rows of (type, processor, µs, name), as RKNN-Toolkit2 2.x prints them."""
+    lines = [
+        "ID   OpType        DataType Target InputShape     OutputShape  Cycles(DDR/NPU/Total)    "
+        "Time(us)     MacUsage(%)      WorkLoad(0/1/2)      RW(KB)   FullName",
+        "-" * 150,
+        *(
+            f"{number:<4} {op:<13} INT8     {target}    (1,3,8,8),(4)  (1,4,8,8)    700/900/900    {us:<12} "
+            f"{'2.50/0.00/0.00' * (op == 'Conv'):<16} 100.0%/0.0%/0.0%     63       {op}:{name}"
+            for number, (op, target, us, name) in enumerate(rows, 1)
+        ),
+        "-" * 150,
+        f"Total Operator Elapsed Per Frame Time(us): {sum(row[2] for row in rows)}",
+        "Total Memory Read/Write Per Frame Size(KB): 126",
+    ]
+    return "".join(f"{prefix}{line}\n" for line in lines)

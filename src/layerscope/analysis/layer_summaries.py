@@ -20,7 +20,7 @@ def basis_of(network: Network, figures: Figures) -> Basis:
 def summarise_layers(network: Network, figures: Figures) -> list[LayerSummary]:
     basis = basis_of(network, figures)
     layers = [_layer(network, index, figures) for index in range(len(network.layers))]
-    for layer, share in zip(layers, _shares(layers, figures, basis).tolist(), strict=True):
+    for layer, share in zip(layers, _shares(network, layers, figures, basis).tolist(), strict=True):
         layer.share = None if math.isnan(share) else share
         if layer.macs and (time := layer.time_us(basis)) and not layer.too_short:
             layer.gmacs_per_s = layer.macs / time / 1000
@@ -55,6 +55,7 @@ def _layer(network: Network, index: int, figures: Figures) -> LayerSummary:
         p95_us=microseconds(times.p95[index]),
         corrected_us=None if corrected is None else microseconds(corrected[index]),
         device_us=microseconds(times.device[index]),
+        cpu_us=microseconds(np.minimum(layer.cpu_work_ns or np.nan, times.time[index])),
         macs=_whole(times.macs[index]),
         bytes=_whole(times.bytes[index]),
         too_short=bool(best_time < shortest_ns * times.calls[index]),
@@ -74,13 +75,15 @@ def _module(layer: Layer) -> str | None:
     return re.sub(r"\.\d+$", "", name).rpartition(".")[0] or None
 
 
-def _shares(layers: list[LayerSummary], figures: Figures, basis: Basis) -> Floats:
+def _shares(network: Network, layers: list[LayerSummary], figures: Figures, basis: Basis) -> Floats:
     """Each class of shapes counts by the time that the program really spent on it."""
     falls_back = np.array([layer.falls_back for layer in layers], bool)
+    cpu_work = np.array([layer.cpu_work_ns for layer in network.layers], np.float64)
 
     def on_basis(times: LayerTimes, corrected: Floats | None) -> Floats:
         if basis == "device":
-            return np.where(falls_back, times.time, times.device)
+            both = np.nan_to_num(times.device) + np.minimum(cpu_work, times.time)
+            return np.where(np.isnan(cpu_work), np.where(falls_back, times.time, times.device), both)
         return corrected if basis == "corrected" and corrected is not None else times.time
 
     columns = [np.nan_to_num(on_basis(part.times, part.corrected)) for part in figures.parts]

@@ -97,7 +97,7 @@ def _from_averages(averages: Averages, count: int) -> LayerTimes:
         return np.array(known + [None] * (count - len(known)), np.float64)
 
     return LayerTimes(
-        per_inference=True,
+        per_inference=not averages.totals,
         inferences=averages.inferences,
         inference_ns=averages.inference_ns,
         overlap_ns=0.0,
@@ -105,7 +105,7 @@ def _from_averages(averages: Averages, count: int) -> LayerTimes:
         calls=column("calls"),
         median=column("median_ns"),
         p95=np.full(count, np.nan),
-        device=np.full(count, np.nan),
+        device=column("device_ns"),
         macs=column("macs"),
         bytes=column("bytes"),
     )

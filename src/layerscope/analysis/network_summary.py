@@ -42,6 +42,10 @@ class LayerSummary(Struct, kw_only=True):
     p95_us: float | None
     corrected_us: float | None
     device_us: float | None
+    cpu_us: float | None = None
+    """In an imported device trace: the part of its host time that is computation on the CPU."""
+    ticks: float | None = None
+    """From a source whose timer counts ticks."""
     macs: int | None
     bytes: int | None
     gmacs_per_s: float | None = None
@@ -55,6 +59,8 @@ class LayerSummary(Struct, kw_only=True):
         """Its time per inference on `basis`, or its total where the source counts no inferences."""
         if basis == "corrected":
             return self.corrected_us
+        if basis == "device" and self.cpu_us is not None:
+            return (self.device_us or 0.0) + self.cpu_us
         if basis == "device" and not self.falls_back:
             return self.device_us
         return self.total_us if self.mean_us is None else self.mean_us
@@ -62,7 +68,7 @@ class LayerSummary(Struct, kw_only=True):
     @property
     def falls_back(self) -> bool:
         """In a network that runs on a device: whether the CPU runs this layer instead."""
-        return self.device_us is None and self.backend in _FALLBACK_BACKENDS
+        return self.device_us is None and (self.backend in _FALLBACK_BACKENDS or self.cpu_us is not None)
 
     @property
     def inserted(self) -> bool:
@@ -160,6 +166,11 @@ class NetworkSummary(Struct, kw_only=True):
     @property
     def shapes_vary(self) -> bool:
         return len(self.shape_groups) > 1 or any(group.is_range for group in self.shape_groups)
+
+    @property
+    def has_only_ticks(self) -> bool:
+        """Whether the layers were timed in ticks of unknown length."""
+        return any(layer.ticks is not None and layer.time_us(self.basis) is None for layer in self.layers[:1])
 
     @property
     def per_inference(self) -> bool:

@@ -19,6 +19,7 @@ from layerscope.analysis.network_summary import (
 )
 from layerscope.analysis.runs import Runs, Warmup, select_runs
 from layerscope.analysis.shape_groups import ShapeGroup, common_inputs
+from layerscope.analysis.ticks import add_ticks
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.network import Network
 from layerscope.records.tables import Table
@@ -46,6 +47,7 @@ def analyse_network(capture: CaptureData, network: Network, warmup: Warmup) -> N
     shapes_vary = len(sets) > 1 or bool(sets[0].group and not sets[0].group.shape)
     if shapes_vary:
         whole = _across_shapes(capture, network, runs, figures, summaries)
+    add_ticks(capture, network, whole)
     spent_ns = sum(each.spent_ns for each in figures)
     shape_groups = [
         _group_summary(each.group, summary, own, spent_ns, shapes_vary)

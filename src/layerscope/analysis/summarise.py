@@ -17,6 +17,7 @@ def summarise(capture: CaptureData, warmup: Warmup = "auto") -> Summary:
     summary = Summary(
         format=capture.format,
         complete=capture.complete,
+        sound=capture.sound,
         lost_events=capture.lost_events,
         losses=[LossSummary(events=each.events, reason=each.reason) for each in capture.losses],
         notes=[note.text for note in capture.notes],
@@ -30,5 +31,6 @@ def summarise(capture: CaptureData, warmup: Warmup = "auto") -> Summary:
         summary.functions = summarise_functions(sampled)
         summary.time_split = split_time(capture, sampled)
         summary.call_tree = call_tree(sampled, summary.networks, brief=True, least_share=0.005)
-    summary.findings = find(capture, summary, warmup)
+    if summary.sound and not any(network.has_only_ticks for network in summary.networks):
+        summary.findings = find(capture, summary, warmup)
     return summary

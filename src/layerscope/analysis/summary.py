@@ -71,6 +71,8 @@ class Summary(Struct, kw_only=True):
     schema: int = 1
     format: str
     complete: bool
+    sound: bool = True
+    """False if an imported file's figures contradict each other. `notes` says how."""
     lost_events: int
     losses: list[LossSummary]
     notes: list[str]

@@ -25,6 +25,7 @@ class Summary:
         self.schema = figures.schema
         self.format = figures.format
         self.complete = figures.complete
+        self.sound = figures.sound
         self.lost_events = figures.lost_events
         self.losses = figures.losses
         self.notes = figures.notes

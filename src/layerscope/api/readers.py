@@ -9,7 +9,9 @@ from pathlib import Path
 from layerscope.armnn import profiler_output
 from layerscope.armnn.stream import file_reader
 from layerscope.errors import FormatError
+from layerscope.formats.balance import imbalances
 from layerscope.formats.profiles import ProfileFormat, engine_formats
+from layerscope.formats.profiles import capture as own_capture
 from layerscope.formats.scratch import scratch_folder
 from layerscope.formats.source import Source
 from layerscope.formats.unknown import explain_unknown
@@ -44,9 +46,10 @@ def read_profile(
         raise FormatError(f"{path} is a folder. Name the profile inside it.") from None
     except OSError as error:
         raise FormatError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if source.damaged and capture.complete:
-        return replace(capture, notes=[*capture.notes, _BROKEN_GZIP])
-    return capture
+    notes = [_BROKEN_GZIP] if source.damaged and capture.complete else []
+    # Our own captures were checked when they were imported, or count their losses as they are recorded.
+    notes += [] if found is own_capture.FORMAT else imbalances(capture)
+    return replace(capture, notes=[*capture.notes, *notes])
 
 
 def _recognise(source: Source) -> ProfileFormat | None:

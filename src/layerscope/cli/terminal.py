@@ -53,7 +53,8 @@ def warn_of_loss(summary: Summary) -> None:
     """Say what the figures lack. CSV has no place for it, and a report in a file may go unread."""
     for note in summary._data.notes:
         if note.incomplete:
-            tell(f"Warning: The profile is incomplete. {note.text}")
+            fault = "profile's figures do not balance" if note.unsound else "profile is incomplete"
+            tell(f"Warning: The {fault}. {note.text}")
     if summary.lost_events:
         tell(f"Warning: The profile lost {plural(summary.lost_events, 'event')}, so the figures lack them.")
 

@@ -1,17 +1,18 @@
-"""Streams the objects of one JSON array of any size, and gives what a cut or damaged file holds.
+"""Streams the objects of a JSON array of any size, and gives what a cut or damaged file holds.
 
-Text that is cut after a closing brace decodes as an array only if the cut is at the array's own depth. So
-a likely cut is tried on a whole chunk at once, and only what that leaves is taken one object at a time.
+For speed, a whole chunk is cut at a likely boundary between two objects and decoded at once. That succeeds
+only if the boundary is at the array's own depth. Otherwise the chunk is decoded one object at a time.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, Generic, TextIO, TypeVar
 
 import msgspec
 
 from layerscope.errors import FormatError
+from layerscope.formats.profiles import FRAGMENT
 from layerscope.formats.source import Source
 from layerscope.records.definitions import Loss, Note
 
@@ -22,6 +23,7 @@ CHUNK_CHARS = 1 << 20
 
 _CUT_WINDOW = 1 << 14
 _LONGEST_LITERAL = len("-Infinity")
+_NOTHING = re.compile("")
 _BETWEEN = re.compile(r"[\s,]*")
 _FIRST_KEY = re.compile(r'\{\s*("[^"\\]{1,100}")')
 _NOT_FINITE = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|:\s*+-?(?:nan(?:\(ind\))?|inf)(?=\s*[,}])')
@@ -41,12 +43,25 @@ _LENIENT = json.JSONDecoder(strict=False)
 
 
 class JsonArray(Generic[Element]):
-    """Iterate for batches of `element`, then add `remarks()` to the recording.
+    """Iterate for batches of `element`, then add `remarks()` to the capture.
 
     The array is the value of `key` or, without one, the first array of objects in the file.
     """
 
-    def __init__(self, source: Source, element: type[Element], key: str | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        element: type[Element],
+        key: str | None = None,
+        *,
+        start: re.Pattern[str] | None = None,
+        every_part: bool = False,
+    ) -> None:
+        """`start` matches the start of an element. It finds those that are outside any array, as in a paste.
+
+        Elements that follow the array's end count as lost or, with `every_part`, are read as further parts.
+        """
+        self._start, self._keyed, self._every_part = start, bool(key), every_part
         self._source = source
         self._one = msgspec.json.Decoder(element, strict=False)
         self._many = msgspec.json.Decoder(list[element], strict=False)  # type: ignore[valid-type]
@@ -57,6 +72,12 @@ class JsonArray(Generic[Element]):
         self._before = self._after = ""
         self.closed = False
         """Whether the array's end was found."""
+        self.part = 0
+        """Which of the file's arrays the latest batch is from."""
+        self.headless: set[int] = set()
+        """The parts that lack their opening bracket, so that their first elements may be missing."""
+        self._interrupted = False
+        self._unread = 0
         self.skipped = 0
         """Elements that were not JSON, or not of the type."""
 
@@ -74,9 +95,15 @@ class JsonArray(Generic[Element]):
         if self.skipped:
             yield Loss(events=self.skipped, reason="they are not valid JSON of this format")
             yield Note(text="Part of the file is damaged. Every whole event was read.", incomplete=True)
-        if not self.closed:
+        if self._interrupted:
+            yield Note(text="Other text stands between the events, so some may be missing.", incomplete=True)
+        if 0 in self.headless:
+            yield FRAGMENT
+        elif not self.closed:
             yield Note(text="The file is cut short. Every whole event was read.", incomplete=True)
-        elif self._openings[0].search(self._after):
+        if self._unread:
+            yield Loss(events=self._unread, reason="they follow the end of the first profile")
+        if self._unread or (not self._start and self._openings[0].search(self._after)):
             yield Note(text="The file holds more than one profile. Only the first was read.", incomplete=True)
 
     def siblings(self) -> dict[str, Any]:
@@ -90,7 +117,22 @@ class JsonArray(Generic[Element]):
         return {}
 
     def _batches(self, stream: TextIO) -> Iterator[list[Element]]:
-        text, ended = self._open(stream), False
+        text = self._open(stream, "")
+        while text is not None:
+            self.closed = False
+            rest = yield from self._elements(stream, text)
+            self._after = rest + stream.read(CHUNK_CHARS)
+            if not (self.closed and self._start):
+                return
+            if not self._every_part:
+                self._count_unread(stream, self._start)
+                return
+            self.part += 1
+            text = self._open(stream, self._after)
+
+    def _elements(self, stream: TextIO, text: str) -> Generator[list[Element], None, str]:
+        """Yields one array's batches, and returns the text that was read past them."""
+        ended = False
         while not (self.closed or ended):
             if len(text) > MAX_ELEMENT_CHARS:
                 raise FormatError(
@@ -110,18 +152,40 @@ class JsonArray(Generic[Element]):
             text = text[used:]
             if batch:
                 yield batch
-        self._after = text + stream.read(CHUNK_CHARS)
+        return text
 
-    def _open(self, stream: TextIO) -> str:
-        """Read past the array's opening bracket, and return the text that follows it."""
-        text = ""
-        while more := stream.read(CHUNK_CHARS):
-            text = text[-CHUNK_CHARS:] + more
-            if found := next(filter(None, (each.search(text) for each in self._openings)), None):
-                self._before, text = text[: found.end()], text[found.end() :]
+    def _count_unread(self, stream: TextIO, start: re.Pattern[str]) -> None:
+        text = self._after
+        while text:
+            self._unread += len(start.findall(text))
+            text = stream.read(CHUNK_CHARS)
+
+    def _open(self, stream: TextIO, text: str) -> str | None:
+        """Read up to the next array's first element, and return the text from there on."""
+        while True:
+            text += (more := stream.read(CHUNK_CHARS))
+            if (at := self._first_element(text)) is not None:
+                self._before, text = text[:at], text[at:]
+                if not self._before.rstrip().endswith("["):
+                    self.headless.add(self.part)
+                if self._start and not self._start.search(text):
+                    self._start = None  # A formatter has put the keys in another order.
                 self._learn_boundary(text, 0)
                 return text
-        return ""
+            if not more:
+                return None
+            text = text[-CHUNK_CHARS:]
+
+    def _first_element(self, text: str) -> int | None:
+        element = self._start.search(text) if self._start and (self.part or not self._keyed) else None
+        if self.part:
+            return element.start() if element else None
+        if element:
+            # The first elements of an array that starts the file may be of a kind that `start` does not know.
+            opening = self._openings[0].search(text, 0, element.end())
+            return opening.end() if opening and not text[: opening.start()].strip() else element.start()
+        opening = next(filter(None, (each.search(text) for each in self._openings)), None)
+        return opening.end() if opening else None
 
     def _learn_boundary(self, text: str, at: int) -> None:
         """A writer starts its elements with the same key, which tells them from the objects inside them."""
@@ -143,6 +207,11 @@ class JsonArray(Generic[Element]):
             if text[start] == "]":
                 self.closed, at = True, start + 1
                 break
+            if text[start] != "{" and self._start:
+                if not (resumed := self._start.search(text, start)):
+                    break
+                self._skip(text[start : resumed.start()])
+                start = at = resumed.start()
             try:
                 value, at = _LENIENT.raw_decode(text, start)
             except ValueError as error:
@@ -153,7 +222,7 @@ class JsonArray(Generic[Element]):
                 end = following or (_LAST_BRACE.search(text, start) if ended else None)
                 if end and (value := _mended(text[start : end.end()])) is not None:
                     at = end.end()
-                elif following:
+                elif following := following or self._before_next(text, start):
                     self.skipped, at = self.skipped + 1, following.end()
                     continue
                 else:
@@ -162,6 +231,18 @@ class JsonArray(Generic[Element]):
             batch += self._typed(text[start:at], value)
         self._learn_boundary(text, latest)
         return batch, at
+
+    def _before_next(self, text: str, at: int) -> re.Match[str] | None:
+        """An empty match where the next element starts."""
+        found = self._start and self._start.search(text, at + 1)
+        return _NOTHING.match(text, found.start()) if found else None
+
+    def _skip(self, other_text: str) -> None:
+        """Text between two elements: the remains of one, a logger's prefix, or dots for what was left out."""
+        if '":' in other_text.replace(" ", ""):
+            self.skipped += 1
+        else:
+            self._interrupted = True
 
     def _typed(self, text: str, value: Any) -> list[Element]:
         try:

@@ -84,6 +84,15 @@ def nanoseconds(name: str, milliseconds: Sequence[tuple[int, str]]) -> list[floa
     return times
 
 
+def whole_number(where: str, cell: str) -> int:
+    """A count, which a spreadsheet may have saved with its thousands grouped."""
+    text = _GROUPING.sub("", cell)
+    text = re.sub("[.,]", "", text) if _MAYBE_GROUPED.fullmatch(text) else re.sub(r"[.,]0{1,2}$", "", text)
+    if not (text.isdecimal() and len(text) < 19):
+        raise FormatError(f"{where}: {cell!r} is not a whole number, 0 or more. Use the tool's own output.")
+    return int(text)
+
+
 def _number(text: str, mark: str) -> float:
     whole, _, decimals = text.partition(mark)
     if _MAYBE_GROUPED.fullmatch(whole):

@@ -60,6 +60,10 @@ class CaptureData:
         return not any(note.incomplete for note in self.notes)
 
     @property
+    def sound(self) -> bool:
+        return not any(note.unsound for note in self.notes)
+
+    @property
     def lost_events(self) -> int:
         return sum(loss.events for loss in self.losses)
 

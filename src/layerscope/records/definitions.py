@@ -76,6 +76,8 @@ class Note(Stored, frozen=True, kw_only=True, tag="note"):
     text: str
     incomplete: bool = False
     """It tells why the capture is cut short or damaged."""
+    unsound: bool = False
+    """It tells why the figures contradict each other, or cover too little of the source to be trusted."""
 
 
 Definition = (

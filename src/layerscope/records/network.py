@@ -47,6 +47,8 @@ class Layer(Stored, frozen=True, kw_only=True):
     inputs: tuple[Tensor, ...] = ()
     outputs: tuple[Tensor, ...] = ()
     parameters: dict[str, str] = {}
+    cpu_work_ns: float | None = None
+    """In a device trace: at most this much of its host time per inference is computation on the CPU."""
 
 
 class ProfilerCost(Stored, frozen=True, kw_only=True):
@@ -111,6 +113,9 @@ class LayerAverage(Stored, frozen=True, kw_only=True):
     mean_ns: float | None
     calls: float | None = 1.0
     median_ns: float | None = None
+    device_ns: float | None = None
+    ticks: float | None = None
+    """From a source whose timer counts ticks. If their rate is unknown, this is the only measure."""
     macs: float | None = None
     bytes: float | None = None
 
@@ -127,5 +132,7 @@ class Averages(Stored, frozen=True, kw_only=True, tag="averages"):
     """How many runs are behind the averages."""
     inference_ns: float | None = None
     """The mean duration of those runs."""
+    totals: bool = False
+    """The source counts no inferences, so the layers' figures are totals."""
     replayed: bool = False
     """The runs were layerscope's own, on a copy of the program's inputs. They are not in the capture."""

@@ -23,6 +23,7 @@ _FIGURES = (
 )
 _MARKS = ("too_short", "inferred")
 _OF_A_LAYER = ("name", "op", "backend", "sources", "serves", *_FIGURES, "median_us", "p95_us", *_MARKS)
+_OF_FEW_SOURCES = ("cpu_us", "ticks")
 _OF_A_SOURCE = ("name", "ops", "sources", *_FIGURES, *_MARKS)
 # A list of all its sources could be longer than a spreadsheet's cell.
 _OF_A_GROUP = ("name", "ops", "layers", *_FIGURES, *_MARKS)
@@ -30,6 +31,9 @@ _OF_A_GROUP = ("name", "ops", "layers", *_FIGURES, *_MARKS)
 
 def render(report: Report) -> str:
     fields = {"layer": _OF_A_LAYER, "source": _OF_A_SOURCE}.get(report.options.by, _OF_A_GROUP)
+    if report.options.by == "layer":
+        layers = [layer for network in report.summary.networks for layer in network.layers]
+        fields += tuple(name for name in _OF_FEW_SOURCES if any(getattr(each, name) for each in layers))
     heading = ("network", *fields)
     return as_csv([heading, *_rows(report, heading)])
 

@@ -19,7 +19,7 @@ _LEGEND = {
 
 def layer_elements(network: NetworkSummary, options: ViewOptions) -> Iterator[Element]:
     groups, remarks = _groups_to_read(network, options)
-    if not any(group.time_us is not None for group in groups):
+    if not any(group.time_us is not None or group.share for group in groups):
         if network.inferences:
             yield Remark("There are no layer times for this network.", "quiet")
         return
@@ -90,7 +90,7 @@ def layer_columns(network: NetworkSummary, by: By, shown: list[Group]) -> dict[s
         "name": Column(by.capitalize(), "name"),
         "kind": Column("Op", "text") if by in ("layer", "source") else Column("Layers"),
         "backend": Column("Backend", "text"),
-        "time": Column(time_title),
+        "time": Column("Ticks" if network.has_only_ticks else time_title),
         "measured": Column("Host" if network.basis == "device" else "Measured"),
         "share": Column("Share"),
         "bar": Column("", "bar"),
@@ -114,12 +114,18 @@ def layer_cells(network: NetworkSummary, group: Group, by: By, longest: float) -
         if by in ("layer", "source")
         else f"{len(group.layers):,}",
         "backend": (first.backend or "").removesuffix("ExecutionProvider") if by == "layer" else "",
-        "time": ("~" if group.too_short else "") + duration(group.time_us),
+        "time": _time_cell(network, group),
         "measured": duration(group.mean_us if network.per_inference else group.total_us),
         "share": percent(group.share),
         "bar": (group.share or 0.0) / longest,
         "rate": significant(group.gmacs_per_s) if group.gmacs_per_s else "",
     }
+
+
+def _time_cell(network: NetworkSummary, group: Group) -> str:
+    if network.has_only_ticks:
+        return f"{sum(network.layers[index].ticks or 0 for index in group.layers):,.0f}"
+    return ("~" if group.too_short else "") + duration(group.time_us)
 
 
 def layer_legend(network: NetworkSummary, shown: list[Group], by: By) -> Iterator[str]:
@@ -136,7 +142,7 @@ def layer_legend(network: NetworkSummary, shown: list[Group], by: By) -> Iterato
         yield f"Ranked by the device's kernel timers{', and CPU layers by their host time' * on_cpu}."
     if network.shapes_vary:
         yield "Times are means over the runs of all shapes, and each shape counts by its share of the time."
-    if not network.per_inference:
+    if not (network.per_inference or network.has_only_ticks):
         yield "The source counts no inferences, so times are totals."
     layers = [network.layers[group.layers[0]] for group in shown] if by == "layer" else []
     used = {

@@ -39,7 +39,8 @@ def capture_warnings(summary: Summary) -> list[str]:
         lost = plural(summary.lost_events, "event")
         warnings.append(f"{lost} lost, so totals are too low: {summary.loss_reasons}.")
     if not summary.complete:
-        warnings.append(f"Incomplete. {' '.join(summary.notes)}")
+        verdict = "Incomplete." if summary.sound else "Do not rely on these figures: they do not balance."
+        warnings.append(f"{verdict} {' '.join(summary.notes)}")
     return warnings
 
 

@@ -151,10 +151,9 @@ def test_a_session_that_never_ran():
         summary_of(onnxruntime_events([("Session", 30, 0, "model_loading_uri", {})]))
 
 
-def test_a_profile_that_went_through_a_logger_is_refused_with_that_cause():
+def test_a_profile_that_went_through_a_logger_gives_the_same_figures():
     text = onnxruntime_events([node("a", "Add", 5, 10, input_type_shape=[{"float": [1]}]), run(0, 60)])
-    with pytest.raises(FormatError, match="logger prefixes"):
-        summary_of("".join(f"[12:00:01] {line}\n" for line in text.splitlines()))
+    assert network_of("".join(f"[12:00:01] {line}\n" for line in text.splitlines())) == network_of(text)
 
 
 def test_kernels_survive_a_capture():

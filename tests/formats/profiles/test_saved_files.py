@@ -25,6 +25,7 @@ from support.profiles import column, summary_of
 DATA = ROOT / "tests/armnn/profiler_output"
 TFLITE_ROWS = [("CONV_2D", 1.5, 1, "[é]:0"), ("ADD", 0.25, 2, "[b]:1")]
 OPENVINO_ROWS = [("é", "EXECUTED", "Convolution", 1.5), ("b", "EXECUTED", "Add", 0.25)]
+NCNN_ROWS = [("Convolution", "é", 1.5, ""), ("ReLU", "b", 0.25, "")]
 TORCH_EVENTS = [
     {"ph": "X", "cat": "cpu_op", "name": f"aten::{op}", "pid": 1, "tid": 1, "ts": 100 * n, "dur": 50 + n}
     for n, op in enumerate(["conv2d", "relu"])
@@ -32,7 +33,11 @@ TORCH_EVENTS = [
 SAMPLES = {
     "armnn-json": (DATA / "profiler.json").read_text(),
     "armnn-text": (DATA / "profiler.txt").read_text(),
+    "ncnn": "loop_count = 1\n" + profiles.ncnn(NCNN_ROWS) + "net  min = 2.00  max = 2.00  avg = 2.00\n",
     "onnxruntime": profiles.onnxruntime(),
+    "rknn": profiles.rknn([("Conv", "NPU", 1500, "é"), ("Add", "CPU", 250, "b")]),
+    "tflite-micro": '"Unique Tag","Total ticks"\nCONV_2D, 900\nADD, 100\n"total number of ticks", 1000\n',
+    "torch-table": (Path(__file__).with_name("cases") / "torch-table.txt").read_text(),
     "openvino": profiles.openvino(OPENVINO_ROWS),
     "tflite-text": profiles.tflite(TFLITE_ROWS),
     "tflite-csv": profiles.tflite(TFLITE_ROWS, csv=True),
@@ -79,7 +84,7 @@ def test_a_cut_file_gives_true_figures_and_says_so(sample):
         for layer in (layer for network in summary["networks"] for layer in network["layers"]):
             partial += 1
             assert layer["name"] in figures
-            if sample in ("armnn-json", "openvino", "trtexec"):
+            if sample in ("armnn-json", "ncnn", "openvino", "rknn", "torch-table", "trtexec"):
                 assert (layer["total_us"] or layer["mean_us"]) == figures[layer["name"]]
     assert partial
 
@@ -160,6 +165,14 @@ def test_deep_nesting_is_refused(opening):
         (b'[\n  { "startComputeMs" : 1 }\n]', "--exportProfile"),
         (b"Inference timings in us: Init: 5", "--enable_op_profiling"),
         ("Inference timings in us: Init: 5".encode("utf-16"), "--enable_op_profiling"),
+        (b"squeezenet  min =    3.10  max =    3.30  avg =    3.20", "-DNCNN_BENCHMARK=ON"),
+        (b"Total Time(us): 17219\nFPS: 58.08", "perf_debug=True"),
+        (b"NVIDIA Tegra Profiler Report 1.0", "is an Nsight Systems report"),
+        (b"Time (%),Total Time (ns),Instances,Avg (ns),Name", "is an Nsight Systems report"),
+        (b"==PROF== Connected to process 7", "is an Nsight Compute report"),
+        (b'{"traceEvents": [{"ph": "M", "args": {"name": "/host:CPU"}}]}', "is a TensorFlow or JAX trace"),
+        (b"Msg Timestamp,Message,Time,Unit of Measurement", "is a Qualcomm QNN profile"),
+        (b"Sort by time cost !\nNode Type\tAvg(ms)\t%", "is MNN's profile"),
     ],
 )
 def test_what_is_no_profile_is_explained(content, message):

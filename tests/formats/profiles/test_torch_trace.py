@@ -45,9 +45,12 @@ def test_real_traces(name):
     assert slowest["name"] == expected["slowest_layer"]
     assert slowest["total_us"] == expected["slowest_layer_total_us"]
     assert sum(column(layers, "calls").values()) == expected["layer_executions"]
-    assert sum(filter(None, column(layers, "device_us").values())) == expected["gpu_kernel_total_us"]
     recording = read_profile(real_profile(name))
-    assert len(recording.kernels) == expected["gpu_kernels"]
+    on_device = recording.kernels
+    kernels = on_device[[not recording.labels[label].text.startswith("Mem") for label in on_device["label"]]]
+    assert len(kernels) == expected["gpu_kernels"]
+    assert kernels["duration"].sum() / 1000 == expected["gpu_kernel_total_us"]
+    assert sum(filter(None, column(layers, "device_us").values())) == on_device["duration"].sum() / 1000
     calls = recording.executions
     outermost = calls[enclosing(calls["start"], calls["duration"], calls["track"]) < 0]
     totals = np.bincount(outermost["layer"], outermost["duration"]) / 1000

@@ -162,7 +162,9 @@ def _warnings(a: SavedSide, b: SavedSide) -> Iterator[str]:
     for name, side in (("A", a), ("B", b)):
         if side.capture.lost_events:
             yield f"{name} lost {plural(side.capture.lost_events, 'event')}, so its times may be too low."
-        if not side.capture.complete:
+        if not side.capture.sound:
+            yield f"Do not rely on this comparison: the figures of {name} do not balance."
+        elif not side.capture.complete:
             yield f"{name} is cut short or damaged."
     first, second = a.capture.machine, b.capture.machine
     if first and second and any(map(_differ, _hardware(first), _hardware(second))):

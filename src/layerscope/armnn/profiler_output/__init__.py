@@ -2,11 +2,11 @@
 
 import re
 
-from layerscope.armnn.profiler_output.event_log import HEADING, logged_profiles
+from layerscope.armnn.profiler_output.event_log import HEADING, WORKLOAD_ROW, logged_profiles
 from layerscope.armnn.profiler_output.parsed import ParsedProfile, profile_items
-from layerscope.armnn.profiler_output.printed import OPENING, printed_profiles
+from layerscope.armnn.profiler_output.printed import EVENT, OPENING, fragment_profiles, printed_profiles
 from layerscope.errors import FormatError
-from layerscope.formats.profiles import CUT_SHORT, ProfileFormat
+from layerscope.formats.profiles import CUT_SHORT, FRAGMENT, ProfileFormat
 from layerscope.formats.source import Source
 from layerscope.records.capture_data import CaptureBuilder, CaptureData
 from layerscope.records.network import Network
@@ -16,13 +16,24 @@ _LOADING = re.compile(r"Network loading time: (\d{1,9}\.?\d*) ms")
 
 
 def _recognises(source: Source) -> bool:
-    return bool(OPENING.search(source.text_head) or HEADING.search(source.text_head))
+    text = source.text_head
+    signs = (OPENING, HEADING, *(EVENT, WORKLOAD_ROW) * ("_Execute" in text or "Wall clock time" in text))
+    return any(sign.search(text) for sign in signs)
 
 
 def _read(source: Source) -> CaptureData:
     text = source.text()
-    printed = OPENING.search(text)
-    profiles, whole = printed_profiles(text, source.name) if printed else logged_profiles(text)
+    fragment = not (OPENING.search(text) or HEADING.search(text))
+    printed = (EVENT if fragment else OPENING).search(text)
+    if fragment:
+        profiles, whole = fragment_profiles(text, source.name) if printed else logged_profiles(text)[0], False
+    else:
+        profiles, whole = printed_profiles(text, source.name) if printed else logged_profiles(text)
+    if not profiles and fragment:
+        raise FormatError(
+            f"{source.name} is part of an Arm NN profile, with no workload's wall-clock time in it. "
+            "Give the whole profile."
+        )
     if not profiles:
         cause = "has no inference in it" if whole else "is cut short before its first inference"
         fix = "Turn profiling on before the run, with events, not details only" if whole else "Copy it again"
@@ -42,7 +53,7 @@ def _read(source: Source) -> CaptureData:
         for item in profile_items(profile, network, labels):
             builder.add(item)
     if not whole:
-        builder.add(CUT_SHORT)
+        builder.add(FRAGMENT if fragment else CUT_SHORT)
     return builder.build("armnn-json" if printed else "armnn-text")
 
 

@@ -24,7 +24,8 @@ from layerscope.profiler.events import EXECUTE, INFERENCE, LAID_OUT_ENDING, LOAD
 HEADING = re.compile(r"Event\sSequence\s.\sName\s*\|(\s*Duration \(us\))?")
 
 # A wide number touches its neighbour, but each has six decimals.
-_FIGURES = re.compile(r"\s(\d{1,16}\.\d{6})\s*+(\d{1,16}\.\d{6})\s*+(\d{1,16}\.\d{6})\s*+(\S.*)")
+_FIGURES = re.compile(r"\s(\d{1,16}\.\d{6})\s*+(-?\d{1,16}\.\d{6})\s*+(-?\d{1,16}\.\d{6})\s*+(\S.*)")
+WORKLOAD_ROW = re.compile(WORKLOAD_ENDING + r"\s*" + _FIGURES.pattern)
 _STATISTICS = re.compile(r"Event\sStats\s.\sName")
 _LAID_OUT = LAID_OUT_ENDING.replace(" ", "_")
 
@@ -69,7 +70,8 @@ def logged_profiles(text: str) -> tuple[list[ParsedProfile], bool]:
         elif heading := HEADING.search(line):
             reports.append(_Report(bool(heading[1])))
             without_prefix = prefix_remover(line[: heading.start()])
-        elif reports:
+        elif reports or WORKLOAD_ROW.search(line):
+            reports = reports or [_Report(False)]
             _read_line(reports[-1], without_prefix(line))
     whole = all(report.listed and report.open_inferences <= 0 for report in reports) and not repeating
     return [profile for report in reports for profile in _profiles(report)], whole
@@ -87,7 +89,7 @@ def _read_line(report: _Report, line: str) -> None:
 
 def _profiles(report: _Report) -> list[ParsedProfile]:
     """The table does not say which network ran. Arm NN's own always run the same workloads."""
-    runs = _runs(report.events)
+    runs = _runs(report.events) or _runs(_inside_one_execute(report.events))
     if not report.listed and len(runs) > 1 and len(runs[-1].workloads) < len(runs[-2].workloads):
         runs.pop()  # Half a run would lower every later layer's mean.
     networks = defaultdict(list)
@@ -99,9 +101,17 @@ def _profiles(report: _Report) -> list[ParsedProfile]:
     return [_profile(each, report, 1000 if in_us else 1) for each in networks.values()]
 
 
+def _inside_one_execute(events: list[_Event]) -> list[_Event]:
+    """For a paste of rows that has no inference's row."""
+    if not any(event.name.endswith(WORKLOAD_ENDING) for event in events):
+        return []
+    start, stop = min(event.start for event in events), max(event.stop for event in events)
+    return [_Event(EXECUTE, NO_BACKEND, stop - start, start, stop), *events]
+
+
 def _profile(runs: list[_Run], report: _Report, per_ns: int) -> ParsedProfile:
     def ns(value: int) -> int:
-        return min((value + per_ns // 2) // per_ns, 1 << 61)
+        return max(min((value + per_ns // 2) // per_ns, 1 << 61), -(1 << 61))
 
     calls: dict[tuple[str, str, int], list[tuple[int, ...]]] = defaultdict(list)
     for number, run in enumerate(runs):

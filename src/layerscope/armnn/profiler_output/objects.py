@@ -15,6 +15,7 @@ from layerscope.errors import FormatError
 
 MAX_DEPTH = 500
 
+_MOMENT = re.compile(r"\((Start|Stop)\)")
 _TOKEN = re.compile(
     r'[^"{}\[\]]*+(?:(?P<bracket>[{}\[\]])'
     r'|"raw"\s*+:\s*+\[(?P<raw>[^\]{}]*+)\]'
@@ -41,10 +42,13 @@ def parse(text: str, at: int, name: str) -> tuple[Node, int]:
     while stack and (token := _TOKEN.match(text, at)):
         at = token.end()
         if token["raw"] is not None:
-            if (raw := _numbers(token["raw"])) is None:
+            raw = _numbers(token["raw"])
+            # The clock's origin is arbitrary, so a start or a stop can be negative. A duration cannot.
+            if raw is None or ((raw < 0).any() and not _MOMENT.search(stack[-1].key)):
                 line = text.count("\n", 0, token.start("raw")) + 1
                 raise FormatError(
-                    f"{name}, line {line}: the list of times holds something that is no time. "
+                    f"{name}, line {line}: the list of times holds "
+                    f"{'something that is no time' if raw is None else 'a negative duration'}. "
                     "Print the profile to a file of its own, where no other output can mix with it."
                 )
             stack[-1].raw = raw
@@ -67,7 +71,7 @@ def _numbers(text: str) -> NDArray[np.float64] | None:
         values = np.array(text.replace(",", " ").replace('"', " ").split(), np.float64)
     except ValueError:
         return None
-    return values if ((values >= 0) & (values < 9e18)).all() else None
+    return values if (np.abs(values) < 9e18).all() else None
 
 
 def _unescaped(text: str) -> str:

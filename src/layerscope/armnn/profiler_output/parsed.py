@@ -66,6 +66,16 @@ class ParsedProfile:
     laid_out: bool = False
 
 
+def without_runs(workloads: list[Workload], runs: int) -> ParsedProfile:
+    """A profile of workloads whose inferences are not in the file."""
+    duration = np.zeros(runs, np.int64)
+    for workload in workloads:
+        duration[workload.runs] += workload.self_time
+    first = workloads[0]
+    start = first.start if len(first.runs) == runs else None
+    return ParsedProfile(duration, start, workloads, counted=False)
+
+
 def describe(event: str, backend: str | None = None) -> Layer:
     """Workloads are named by their class and, since 2023, by their layer before that."""
     if not (found := _WORKLOAD.fullmatch(event)):
@@ -83,6 +93,9 @@ def profile_items(profile: ParsedProfile, network: Network, labels: dict[str, in
     laid_out = profile.laid_out or profile.start is None or any(each.start is None for each in workloads)
     begin = _end_to_end(profile.duration) if profile.start is None else profile.start
     starts = _starts(workloads, begin)
+    # Timelines cannot show negative times, which the clock gives on some 32-bit systems.
+    earliest = min(0, *(int(each.min(initial=0)) for each in (begin, *starts)))
+    begin, starts = begin - earliest, [each - earliest for each in starts]
     timed = any(each.duration.any() for each in workloads)
     counted = profile.counted and profile.duration.any()
     timers = {_timer(name) for each in workloads for name, times in each.kernels if times.any()}

@@ -17,12 +17,17 @@ from layerscope.armnn.profiler_output.parsed import (
     Times,
     Workload,
     describe,
+    without_runs,
 )
 from layerscope.formats.saved_text import prefix_remover
 from layerscope.profiler.events import EXECUTE, LAID_OUT
 from layerscope.profiler.json_output import INFERENCES_KEY, LOADING_KEY, WALL_CLOCK
 
 OPENING = re.compile(r'"ArmNN"\s*:\s*\{')
+EVENT = re.compile(
+    r'"[^"\n]{1,4096}+"\s*:\s*\{\s*(?:"GUID"\s*:\s*"\d+",\s*)?"type"\s*:\s*"Event"'
+    r'|"(?:\w{1,200}_Execute|inference_measurements|layer_measurements)"\s*:\s*\{\s*"raw"'
+)
 
 _NUMBERED = re.compile(r"(.*)_#(\d{1,9})", re.DOTALL)
 _KERNEL = re.compile(r"\w{0,20}KernelTimer/(\d{0,9})")
@@ -42,8 +47,25 @@ def printed_profiles(text: str, name: str) -> tuple[list[ParsedProfile], bool]:
     return profiles, whole
 
 
-def _without_log_prefixes(text: str) -> str:
-    if not (opening := OPENING.search(text)):
+def fragment_profiles(text: str, name: str) -> list[ParsedProfile]:
+    """The profile in a paste of some events, without the object that held them."""
+    text = _without_log_prefixes(text, EVENT)
+    events: list[Node] = []
+    at = 0
+    while event := EVENT.search(text, at):
+        # Parsing stops at the brace of an event whose start is not in the paste, so it starts again there.
+        parsed, end = parse(text, event.start(), name)
+        events, at = events + parsed.children, max(end, event.end())
+    root = Node(children=events)
+    if profiles := list(_profiles(root)):
+        return profiles
+    runs = max((len(_measurements(each).get(_WALL, ())) for each in _events(root)), default=0)
+    workloads = _workloads(root, runs, None, {})
+    return [without_runs(workloads, runs)] if workloads else []
+
+
+def _without_log_prefixes(text: str, first: re.Pattern[str] = OPENING) -> str:
+    if not (opening := first.search(text)):
         return text
     prefix = text[text.rfind("\n", 0, opening.start()) + 1 : opening.start()]
     if not prefix.strip() or "{" in prefix:
@@ -59,7 +81,7 @@ def _profiles(root: Node) -> Iterator[ParsedProfile]:
         name, times = _name(section), _measurements(section)
         if _WALL in times and name == LOADING_KEY:
             load_ns = int(times[_WALL][0])
-        elif _WALL in times and name in (INFERENCES_KEY, EXECUTE):
+        elif _WALL in times and name in (INFERENCES_KEY, EXECUTE, "layer_measurements"):
             inside = (each for each in _events(section) if _name(each) in (EXECUTE, "layer_measurements"))
             execute = next(inside, section)
             yield ParsedProfile(
@@ -67,7 +89,7 @@ def _profiles(root: Node) -> Iterator[ParsedProfile]:
                 start := _start(times, len(times[_WALL])),
                 _workloads(execute, len(times[_WALL]), start, details),
                 load_ns=load_ns,
-                counted=name != EXECUTE,
+                counted=name == INFERENCES_KEY,
                 laid_out=LAID_OUT in _measurements(execute),
             )
 
@@ -143,7 +165,7 @@ def _measurements(event: Node) -> dict[str, Times]:
         key=lambda each: (0, int(found[1] or 0), "") if (found := _KERNEL.match(each[0])) else (1, 0, each[0])
     )
     times = {
-        name: np.rint(np.minimum(node.raw * _UNITS[node.fields["unit"]], 4e18)).astype(np.int64)
+        name: np.rint(np.clip(node.raw * _UNITS[node.fields["unit"]], -2e18, 2e18)).astype(np.int64)
         for name, node in [*nodes, (_WALL, event)]
         if node.raw is not None and len(node.raw) and node.fields.get("unit") in _UNITS
     }

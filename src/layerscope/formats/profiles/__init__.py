@@ -10,6 +10,7 @@ from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Note
 
 CUT_SHORT = Note(text="The file is cut short. What it holds was read.", incomplete=True)
+FRAGMENT = Note(text="The file holds only part of a profile. That part was read.", incomplete=True)
 
 
 @dataclass(frozen=True, kw_only=True)

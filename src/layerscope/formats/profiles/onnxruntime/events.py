@@ -19,6 +19,8 @@ from layerscope.records.tables import EXECUTIONS, INFERENCES, Table, make_table
 
 RESOLUTION_NS = 1000
 NO_NODE = -1
+WEBGPU = "WebGPU"
+"""The stream of WebGPU's kernels, which the engine lists after all other events."""
 
 _NODE_SUFFIX = "_kernel_time"
 _RUN = -1
@@ -47,6 +49,7 @@ class Arguments(msgspec.Struct, gc=False):
     output_type_shape: msgspec.Raw = _NO_SHAPES
     parent_name: str | None = None
     stream: str | int = ""
+    cache_key: str | None = None
 
 
 class Event(msgspec.Struct, gc=False):
@@ -147,16 +150,18 @@ class EventReader:
                 if not self._unnamed.pop(event.tid, 0):
                     self._unnamed.clear()  # Its nodes ran on worker threads.
             elif event.cat == "Kernel":
-                self._add_kernel(event)
+                self._add_kernel(event, str(event.args.stream))
+            elif event.cat == "Api" and (event.args.cache_key is not None or "&" in event.name):
+                self._add_kernel(event, WEBGPU)
             elif event.name.endswith("_fence_before"):
                 self._fenced_at = len(self._rows)
             elif event.name in _LOADING:
                 self.load_ns = (self.load_ns or 0) + event.dur * 1000
 
-    def _add_kernel(self, event: Event) -> None:
+    def _add_kernel(self, event: Event, stream: str) -> None:
         """It follows its node's event. In the first versions it came before that, after the node's fence."""
         beside = len(self._rows) // 4 - (self._fenced_at != len(self._rows))
-        kind = _KernelKind(event.name, str(event.args.stream), event.args.op_name, event.args.parent_name)
+        kind = _KernelKind(event.name, stream, event.args.op_name, event.args.parent_name)
         number = self._kernel_kinds.setdefault(kind, len(self._kernel_kinds))
         self._kernel_rows.extend((event.ts, event.dur, beside, number))
 

@@ -5,13 +5,13 @@ import re
 
 from layerscope.errors import FormatError
 from layerscope.formats.averaged import averaged_network
+from layerscope.formats.balance import against_total
 from layerscope.formats.profiles import CUT_SHORT, ProfileFormat
 from layerscope.formats.profiles.openvino import tables
 from layerscope.formats.profiles.openvino.tables import Counter, CounterTable
 from layerscope.formats.source import Source
-from layerscope.formats.wording import duration
 from layerscope.records.capture_data import CaptureData, Item, build_capture
-from layerscope.records.definitions import Note
+from layerscope.records.definitions import Loss, Note
 from layerscope.records.network import Layer, LayerAverage, Network
 
 _READERS = {
@@ -23,6 +23,7 @@ _NPU_UNITS = {"DPU", "Shave", "SW", "DMA"}
 _MAYBE_COMPILERS_OWN = re.compile(r"([A-Z][A-Za-z]*_)?\d+|.*\.\.\.")
 _COMPILERS_SUFFIX = re.compile(r"/(WithoutBiases|sink_port_\d+|(variance/)?Fused_Add_)$")
 _ROUNDING_NS = 1000
+_ROWS_UNREAD = Note(text="Some rows are damaged. The others were read.", incomplete=True)
 
 
 def _recognises(source: Source) -> bool:
@@ -43,6 +44,7 @@ def _read(source: Source) -> CaptureData:
             totals[key] = row._replace(ns=row.ns + totals[key].ns) if key in totals else row
     if not totals:
         cause = "has no layer that was executed" if whole else "is cut short before its first executed layer"
+        cause = "has no row with a readable realTime" if any(table.unread for table in found) else cause
         raise FormatError(
             f"{source.name} {cause}. Run benchmark_app again with -report_type average_counters."
         )
@@ -50,22 +52,17 @@ def _read(source: Source) -> CaptureData:
     rows = [(_layer(row, names), LayerAverage(mean_ns=row.ns / len(requests))) for row in totals.values()]
     notes = (f"Times are the mean of {len(requests)} infer requests' counters.",) * (len(requests) > 1)
     items: list[Item] = [*averaged_network(Network(name=source.stem, engine="openvino", notes=notes), rows)]
-    items += [CUT_SHORT] if len(whole) < len(found) else filter(None, map(_mismatch, whole))
+    items += [CUT_SHORT] if len(whole) < len(found) else [note for each in whole for note in _mismatch(each)]
+    if unread := sum(table.unread for table in found):
+        items += [Loss(events=unread, reason="their rows have no readable time"), _ROWS_UNREAD]
     return build_capture("openvino", items)
 
 
-def _mismatch(table: CounterTable) -> Note | None:
+def _mismatch(table: CounterTable) -> list[Note]:
+    if table.total_ns is None:
+        return []
     summed = sum(row.ns for row in table.rows)
-    if (
-        table.total_ns is None
-        or abs(summed - table.total_ns) <= _ROUNDING_NS * len(table.rows) + summed * 1e-5
-    ):
-        return None
-    text = (
-        f"The rows add up to {duration(summed / 1000)} and the Total row says "
-        f"{duration(table.total_ns / 1000)}: rows were removed, repeated or changed."
-    )
-    return Note(text=text, incomplete=True)
+    return against_total(summed, table.total_ns, _ROUNDING_NS * len(table.rows) + summed * 1e-5)
 
 
 def _layer(row: Counter, names: set[str]) -> Layer:

@@ -16,10 +16,12 @@ CSV_HEADER = re.compile(
     r"(?im)^(?=.{0,200}layer[ _-]?(?:name|type))(?=.{0,200}exec[ _-]?(?:status|type)\b(?!:)).{0,200}[;,\t|]"
 )
 JSON_KEY = re.compile(r'"(?:avg|detailed)_performance"\s*:')
-LOG_ROW = re.compile(r"(EXECUTED|NOT_RUN|OPTIMIZED_OUT) *+layerType: *+(.{0,80}?) *(?=execType|realTime)")
+LOG_ROW = re.compile(r"(EXECUTED|NOT_RUN|OPTIMIZED_OUT)\s*+layerType:\s*+(.{0,80}?)\s*(?=execType|realTime)")
 
-_LOG_TIME = re.compile(r"realTime( \(ms\))?: *([\d.]+) +cpu")
-_LOG_TOTAL = re.compile(r"Total time: *\d")
+_CLOCK = r"(?P<hours>\d{1,3}):(?P<minutes>\d\d):(?P<seconds>\d\d(?:\.\d+)?)"
+"""Python's benchmark_app of 2022 prints a timedelta."""
+_LOG_TIME = re.compile(rf"realTime(?P<ms> \(ms\))?:\s*(?:{_CLOCK}|(?P<number>[\d.]+))\s*cpu")
+_LOG_TOTAL = re.compile(rf"Total time:\s*(?:{_CLOCK}|(?P<number>\d{{1,15}}(?:\.(?P<decimals>\d+))?))")
 _LOG_KERNEL = re.compile(r"execType: *(\S+)")
 _BROKEN_HEADING = '"proportion (%)'  # It holds a line break.
 _NEEDED = ("layerName", "execStatus", "realTime (ms)")
@@ -41,6 +43,8 @@ class CounterTable:
     rows: list[Counter] = field(default_factory=list)
     closed: bool = False
     total_ns: float | None = None
+    unread: int = 0
+    """Rows whose time could not be read."""
 
 
 def _status(text: str) -> str:
@@ -129,15 +133,42 @@ def log_tables(source: Source) -> list[CounterTable]:
     total = next(filter(None, map(_LOG_TOTAL.search, lines)), None)
     without_prefix = prefix_remover(total.string[: total.start()] if total else "")
     for number, line in enumerate(map(without_prefix, lines), 1):
-        if (row := LOG_ROW.search(line)) and (time := _LOG_TIME.search(line)):
+        if row := LOG_ROW.search(line):
             if not tables or tables[-1].closed:
                 tables.append(CounterTable())
+            if not (time := _LOG_TIME.search(line)):
+                tables[-1].unread += number < len(lines)
+                continue
             name = line[: row.start()].removesuffix("Status.").strip()
             kernel = _LOG_KERNEL.search(line)
-            ns = nanoseconds(source.name, [(number, time[2])])[0] / (1 if time[1] else 1000)
+            if time["number"]:
+                ns = nanoseconds(source.name, [(number, time["number"])])[0] / (1 if time["ms"] else 1000)
+            else:
+                ns = _clock_ns(time)
             tables[-1].rows.append(
                 Counter(name, row[1] == "EXECUTED", row[2], kernel[1] if kernel else "", ns)
             )
-        elif tables and _LOG_TOTAL.search(line):
+        elif tables and not tables[-1].closed and (total := _LOG_TOTAL.search(line)):
             tables[-1].closed = True
+            if line[total.end() :].startswith((" ", "\t")):  # Otherwise the number may be cut short.
+                tables[-1].total_ns = _total_ns(total, sum(each.ns for each in tables[-1].rows))
     return tables
+
+
+def _clock_ns(time: re.Match[str]) -> float:
+    return float(
+        round(((int(time["hours"]) * 60 + int(time["minutes"])) * 60 + float(time["seconds"])) * 1e9)
+    )
+
+
+def _total_ns(total: re.Match[str], summed_ns: float) -> float | None:
+    """The unit after the total is wrong in several releases, so the one that fits best is taken."""
+    if not total["number"]:
+        return _clock_ns(total)
+    value, step = float(total["number"]), 10.0 ** -len(total["decimals"] or "")
+    if not value:
+        return None
+    unit = min(
+        (1e3, 1e6, 1e9), key=lambda each: max(value * each, summed_ns) / (min(value * each, summed_ns) or 1)
+    )
+    return None if abs(value * unit - summed_ns) <= step * unit / 2 else value * unit

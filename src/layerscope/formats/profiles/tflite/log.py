@@ -1,4 +1,4 @@
-"""The Run Order tables of benchmark_model, in text or CSV, and what its log says around them."""
+"""The tables of benchmark_model, in text or CSV, and what its log says around them."""
 
 import re
 from collections.abc import Callable
@@ -22,8 +22,20 @@ _SETTINGS = re.compile(
     r"Graph: \[(?P<graph>.+)\]|Num threads: \[(?P<threads>\d{1,5})\]"
     r"|Initialized session in (?P<load>\d+\.?\d*)ms"
 )
-_SUBGRAPH = re.compile(r"Subgraph \(index: (\d+).{0,200}\) profile:")
+_GRAPH = re.compile(
+    r"(?:Primary graph|Subgraph \(index: (?P<index>\d+))(?:.{0,9}?name: (?P<name>.{0,200}))?\)? profile:"
+)
+_WHOLE_ROW = re.compile(r"(?::\d+|%\W+[\d.,]+\W+\d+)\W*$")
 _SETTING_UP = {"ModifyGraphWithDelegate", "AllocateTensors"}
+
+Listing = Literal["run order", "by type", "slowest"]
+_LISTINGS: tuple[Listing, ...] = ("run order", "by type", "slowest")
+"""The tables that a section has, the most useful first."""
+_TITLES: dict[str, Listing] = {
+    "run order": "run order",
+    "summary by node type": "by type",
+    "top by computation time": "slowest",
+}
 
 
 class Row(NamedTuple):
@@ -37,13 +49,24 @@ class Row(NamedTuple):
 
 @dataclass
 class Section:
+    """The tables of one subgraph, of the delegates' kernels, or of the initialisation."""
+
     kind: Literal["primary", "subgraph", "delegate", "setup"]
     subgraph: str | None = None
-    rows: list[Row] = field(default_factory=list)
+    name: str | None = None
+    tables: dict[Listing, list[Row]] = field(default_factory=dict)
     nodes: int | None = None
     """How many rows there should be."""
     runs: int | None = None
     run_ns: float | None = None
+
+    @property
+    def listing(self) -> Listing:
+        return next((each for each in _LISTINGS if self.tables.get(each)), "run order")
+
+    @property
+    def rows(self) -> list[Row]:
+        return self.tables.get(self.listing, [])
 
 
 @dataclass
@@ -58,7 +81,9 @@ class LogReader:
         self._benchmarks = [Benchmark()]
         self._announced: Section | None = None
         self._setting_up = False
-        self._in_run_order = True
+        self._listing: Listing | None = "run order"
+        """Which table the next header starts. A file may start without the title."""
+        self._rows: list[Row] = []
         self._section: Section | None = None
         self._split: Callable[[str], dict[str, str]] | None = None
         self._cells: list[tuple[int, dict[str, str]]] = []
@@ -71,21 +96,25 @@ class LogReader:
                 self._cells.append((number, cells))
             else:
                 self._read_line(line)
-        if " std=" in unfinished:
+        # A last line with no line break is whole in a paste, but may be cut inside a number or a name.
+        if self._split and _WHOLE_ROW.search(unfinished) and (cells := self._split(unfinished)):
+            self._cells.append((len(lines) + 1, cells))
+        elif " std=" in unfinished:
             self._read_line(unfinished)
         self._end_table()
-        return self._benchmarks, not (self._announced or self._setting_up or self._in_run_order)
+        return self._benchmarks, not (self._announced or self._setting_up or self._listing == "run order")
 
     def _read_line(self, line: str) -> None:
         if title := _TITLE.search(line):
             self._end_table()
-            self._in_run_order = title[1].lower() == "run order"
+            self._listing = _TITLES.get(title[1].lower())
         elif HEADER.search(line):
             self._read_header(line)
         elif "Profiling Info for" in line:
             self._setting_up = "Initialization" in line
-        elif subgraph := _SUBGRAPH.search(line):
-            self._announced = Section("subgraph", subgraph[1])
+        elif graph := _GRAPH.search(line):
+            name = (graph["name"] or "").removesuffix(")").strip() or None
+            self._announced = Section("subgraph" if graph["index"] else "primary", graph["index"], name)
         elif "Delegate internal:" in line:
             self._announced = Section("delegate")
         elif (nodes := _NODE_COUNT.search(line)) and self._section:
@@ -106,13 +135,19 @@ class LogReader:
         return self._benchmarks[-1]
 
     def _read_header(self, line: str) -> None:
-        if not self._in_run_order or "count" in line.lower():
-            return
         self._end_table()
-        self._section = Section("setup") if self._setting_up else self._announced or Section("primary")
-        inner = self._section.kind in ("subgraph", "delegate")
-        (self._benchmarks[-1] if inner else self._current()).sections.append(self._section)
-        self._announced, self._in_run_order, self._split = None, False, _splitter(line)
+        listing: Listing | None = "by type" if "count" in line.lower() else self._listing
+        self._listing = None
+        if listing is None:
+            return
+        if listing == "run order" or not self._section or self._announced or listing in self._section.tables:
+            self._section = Section("setup") if self._setting_up else self._announced or Section("primary")
+            inner = self._section.kind in ("subgraph", "delegate")
+            (self._benchmarks[-1] if inner else self._current()).sections.append(self._section)
+            self._announced = None
+        if not self._section.tables.get("run order"):
+            self._rows = self._section.tables[listing] = []
+            self._split = _splitter(line, named=listing != "by type")
 
     def _end_table(self) -> None:
         cells, self._cells, self._split = self._cells, [], None
@@ -132,35 +167,35 @@ class LogReader:
                     "Use benchmark_model's own file."
                 )
             share = _float(percent.removesuffix("%")) if percent.endswith("%") else None
-            self._section.rows.append(
-                Row(row["name"], row["nodetype"], time, int(calls), share and share / 100)
-            )
+            name = row.get("name", row["nodetype"])
+            self._rows.append(Row(name, row["nodetype"], time, int(calls), share and share / 100))
         if self._section.kind == "primary" and {row.op for row in self._section.rows} <= _SETTING_UP:
             self._section.kind = "setup"
 
 
-def _splitter(header: str) -> Callable[[str], dict[str, str]]:
+def _splitter(header: str, named: bool) -> Callable[[str], dict[str, str]]:
     """From a line to its cells, or to nothing if it is no row of the table."""
     start = found.start() if (found := HEADER.search(header)) else 0
     without_prefix = prefix_remover(header[:start])
     if re.search(r"\]\s+\[", header[start:]):
         leading = 1 + ("[start]" in header)
-        return lambda line: _text_cells(without_prefix(line), leading)
+        return lambda line: _text_cells(without_prefix(line), leading, named)
     columns = Columns(header[start:], "nodetype")
 
     def csv_cells(line: str) -> dict[str, str]:
         cells = columns.cells(without_prefix(line).removeprefix(columns.separator), ", ")
-        whole = {"nodetype", "avgms", "timescalled", "name"} <= cells.keys()
+        whole = {"nodetype", "avgms", "timescalled", *["name"] * named} <= cells.keys()
         return cells if whole and not HEADER.search(line) else {}
 
     return csv_cells
 
 
-def _text_cells(line: str, leading: int) -> dict[str, str]:
+def _text_cells(line: str, leading: int, named: bool) -> dict[str, str]:
     """Tabs may have become spaces, and types and names hold spaces, so the percentages anchor the row."""
     if not (found := _FIGURES.search(line)) or not (before := line[: found.start()].strip()):
         return {}
-    op, name = before.rsplit(None, leading)[0], line[found.end() :].strip()
+    op = before.rsplit(None, leading)[0]
+    name = line[found.end() :].strip() if named else op
     return {**found.groupdict(), "%": f"{found['share']}%", "nodetype": op, "name": name}
 
 

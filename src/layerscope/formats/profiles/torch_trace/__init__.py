@@ -9,6 +9,9 @@ from layerscope.formats.source import Source
 _SIGNS = re.compile(
     r'"cat"\s*:\s*"(cpu_op|Operator|user_annotation|python_function|cuda_runtime|cpu_instant_event)"'
     r'|"pid"\s*:\s*"CPU functions"'
+    # Kernels alone. ONNX Runtime has the same category, but no such argument.
+    r'|"cat"\s*:\s*"(?:[Kk]ernel|gpu_mem\w+|Runtime|mtia_ccp_events)"'
+    r'[^}]{0,8192}?"(?:correlation|External id)"'
 )
 _HEADER = re.compile(r'"(deviceProperties|distributedInfo|traceEvents)"\s*:')
 

@@ -22,9 +22,11 @@ _ABSENT = Raw(b"[]")
 # Releases before 1.12 capitalise other names. ROCm uses those of CUDA.
 _KINDS = {
     **dict.fromkeys(("cpu_op", "operator"), "operators"),
-    **dict.fromkeys(("kernel", "mtia_ccp_events"), "kernels"),
-    **dict.fromkeys(("user_annotation", "gpu_memcpy", "gpu_memset", "memcpy", "memset"), "scopes"),
+    **dict.fromkeys(("kernel", "mtia_ccp_events", "gpu_memcpy", "gpu_memset", "memcpy", "memset"), "kernels"),
+    "user_annotation": "scopes",
 }
+# Some devices list a stream's waits among its kernels.
+_WAIT = re.compile(r"(?i)(event|stream|context|device)[ _]?(wait|record|sync(hronize)?)([ _]?event)?")
 # The profiler that came before Kineto has no categories, and names its processes instead.
 _KINDS_BY_PROCESS = {"CPU functions": "operators", "CUDA functions": "kernels"}
 
@@ -33,6 +35,7 @@ class Arguments(Struct, gc=False):
     name: Any = None
     labels: Any = None
     correlation: int | None = None
+    wait_on_stream: Any = None
     external_id: int | None = field(name="External id", default=None)
     old_external_id: int | None = field(name="external id", default=None)
     shapes: Raw = field(name="Input Dims", default=_ABSENT)
@@ -101,6 +104,8 @@ class Trace:
         start, duration = _nanoseconds(event.ts), max(_nanoseconds(event.dur), 0)
         if kind in ("operators", "scopes") and _STEP.fullmatch(event.name):
             kind = "steps"
+        elif kind == "kernels" and (arguments.wait_on_stream is not None or _WAIT.fullmatch(event.name)):
+            kind = "scopes"
         external = arguments.external_id or arguments.old_external_id or NO_ID
         if event.pid in _KINDS_BY_PROCESS:
             # There an operator's kernels follow it in the file.

@@ -1,5 +1,6 @@
-"""A torch.profiler trace as a recording. A layer is an operator's name, and a step is an inference."""
+"""A torch.profiler trace as a capture. A layer is an operator's name, and a step is an inference."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -9,25 +10,29 @@ import numpy as np
 from layerscope.errors import FormatError
 from layerscope.formats.json_array import JsonArray
 from layerscope.formats.profiles.torch_trace.events import Event, Trace
-from layerscope.formats.profiles.torch_trace.kernels import launchers
+from layerscope.formats.profiles.torch_trace.kernels import CPU_WORK_NS, launchers, without_device
 from layerscope.formats.profiles.torch_trace.operators import Operators, by_first_appearance
 from layerscope.formats.source import Source
 from layerscope.formats.wording import plural
 from layerscope.records.capture_data import CaptureData, Item, build_capture
 from layerscope.records.definitions import CounterKind, Label, Loss, Machine, Series, Track
-from layerscope.records.lookup import Column, span_at
+from layerscope.records.lookup import Column, group_rows, span_at
 from layerscope.records.network import Layer, Network
 from layerscope.records.tables import INFERENCES, KERNELS, NO_INFERENCE, SAMPLES, SCOPES, Table, make_table
 
 FORMAT_NAME = "torch"
 
+_EVENT_START = re.compile(r'\{\s*(?:"(?:name|cat)"\s*:\s*"[^"\n]*+"\s*,\s*)?"ph"\s*:')
 # By c10::DeviceType.
 _DEVICES = {0: "CPU", 1: "GPU", 6: "GPU", 12: "XPU", 13: "MPS", 15: "HPU", 19: "MTIA"}
 
 
 def read_trace(source: Source) -> CaptureData:
     is_object = any(f'"{key}"' in source.text_head for key in ("traceEvents", "schemaVersion"))
-    events, trace = JsonArray(source, Event, key="traceEvents" if is_object else None), Trace()
+    events, trace = (
+        JsonArray(source, Event, "traceEvents" if is_object else None, start=_EVENT_START),
+        Trace(),
+    )
     for batch in events:
         for event in batch:
             trace.add(event)
@@ -70,13 +75,17 @@ def _tracks(trace: Trace) -> Iterator[Track]:
 
 def _network(trace: Trace, name: str, header: dict[str, Any]) -> Iterator[Item]:
     rows, steps = trace.spans("operators"), _Steps(trace)
-    executions = Operators(calls=trace.calls, call=rows["key"], **_span(rows)).executions()
+    operators = Operators(calls=trace.calls, call=rows["key"], **_span(rows))
+    executions = operators.executions()
     executions["inference"] = steps.at(rows)
     names: dict[str, int] = {}
     name_of_call = np.array([names.setdefault(call.name, len(names)) for call in trace.calls], np.int64)
     firsts, executions["layer"] = by_first_appearance(name_of_call[rows["key"]], rows["start"])
-    kernels, own_layers = _kernels(trace, executions, len(firsts), steps)
-
+    kernels, own_layers, launcher = _kernels(trace, executions, len(firsts), steps)
+    cpu_work: dict[int, float] = {}
+    if len(kernels):
+        on_cpu = without_device(rows, operators.parent, trace.spans("launches"), launcher)
+        cpu_work = _cpu_work(executions, on_cpu, len(steps.rows))
     variants, on_device = (
         Counter(call.name for call in trace.calls),
         set(np.unique(kernels["layer"]).tolist()),
@@ -87,6 +96,7 @@ def _network(trace: Trace, name: str, header: dict[str, Any]) -> Iterator[Item]:
             op=call.name,
             backend="GPU" if position in on_device else "CPU",
             module="",
+            cpu_work_ns=cpu_work.get(position),
             inputs=call.tensors() if variants[call.name] == 1 else (),
         )
         for position, call in enumerate(trace.calls[key] for key in rows["key"][firsts])
@@ -125,12 +135,29 @@ class _Steps:
         return result
 
 
-def _kernels(trace: Trace, executions: Table, layer_count: int, steps: _Steps) -> tuple[Table, list[Layer]]:
-    """The kernels, and a layer for each kind that ran outside any operator."""
+def _cpu_work(executions: Table, on_cpu: Column, steps: int) -> dict[int, float]:
+    """By layer, the time per step (or in all) of its calls that computed on the CPU."""
+    counted = executions["inference"] != NO_INFERENCE if steps else np.ones(len(executions), bool)
+    with_device = set(np.unique(executions["layer"][counted & ~on_cpu]).tolist())
+    calls = executions[counted & on_cpu]
+    work = {}
+    for rows in group_rows(calls["layer"]):
+        layer, times = int(calls["layer"][rows[0]]), calls["self_time"][rows]
+        if times.mean() >= CPU_WORK_NS:
+            # The summary caps this at the layer's host time. The total thus stands for all of that time,
+            # whichever steps are left out as warm-up.
+            work[layer] = float(times.sum()) / (steps if steps and layer in with_device else 1)
+    return work
+
+
+def _kernels(
+    trace: Trace, executions: Table, layer_count: int, steps: _Steps
+) -> tuple[Table, list[Layer], Column]:
+    """The kernels and copies, a layer for each kind that no operator launched, and each one's operator."""
     rows, launches = trace.spans("kernels"), trace.spans("launches")
     kernels = make_table(KERNELS, **_span(rows), label=rows["key"], inference=steps.at(rows))
     if not len(rows):
-        return kernels, []
+        return kernels, [], np.zeros(0, np.int64)
     operator, launch = launchers(rows, launches, trace.spans("operators"))
     # A device runs behind the host, so a kernel belongs to the step that asked for it.
     kernels["inference"][launch >= 0] = steps.at(launches[launch[launch >= 0]])
@@ -140,7 +167,8 @@ def _kernels(trace: Trace, executions: Table, layer_count: int, steps: _Steps) -
     firsts, numbers = by_first_appearance(rows["key"][~tied], rows["start"][~tied])
     kernels["layer"][~tied] = layer_count + numbers
     labels = list(trace.labels)
-    return kernels, [Layer(name=labels[key], backend="GPU", module="") for key in rows["key"][~tied][firsts]]
+    own_layers = [Layer(name=labels[key], backend="GPU", module="") for key in rows["key"][~tied][firsts]]
+    return kernels, own_layers, operator
 
 
 def _settings(header: dict[str, Any]) -> dict[str, str]:

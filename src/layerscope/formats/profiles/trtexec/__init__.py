@@ -9,8 +9,9 @@ from msgspec import Meta, Struct
 
 from layerscope.errors import FormatError
 from layerscope.formats.averaged import averaged_network
+from layerscope.formats.balance import against_total
 from layerscope.formats.json_array import JsonArray
-from layerscope.formats.profiles import CUT_SHORT, ProfileFormat
+from layerscope.formats.profiles import CUT_SHORT, FRAGMENT, ProfileFormat
 from layerscope.formats.profiles.trtexec.names import describe
 from layerscope.formats.saved_text import prefix_remover
 from layerscope.formats.source import Source
@@ -21,15 +22,15 @@ from layerscope.records.network import LayerAverage, Network
 _JSON = re.compile(r'"(?:timeMs|averageMs)"\s*:')
 _COUNT_FIRST = re.compile(r'\s*\[\s*\{\s*"count"\s*:\s*\d+\s*\}')
 _TABLE = re.compile(r"=== Profile \((\d{1,15}) iterations \) ===")
+_HEADER = re.compile(r"(?m)^.{0,200}?Time ?\(ms\)\s+Avg\. ?(?:Time )?\(ms\)")
+_ROW_START = re.compile(
+    r'\{\s*(?:"count"\s*:\s*\d+\s*\}|"name"\s*:\s*"[^\n{]{0,8192}?(?:\{[^\n{]{0,8192}?)?"\s*,\s*"(?:time|average)Ms")'
+)
 _NUMBER = re.compile(r"\d+\.\d+|-?nan")
 _ROUNDING_MS = 0.005
 _SUMMING_ERROR = 1e-3
 """trtexec adds its times as 32-bit floats."""
 _SEVERAL = Note(text="The log holds more than one profile. Only the last was read.", incomplete=True)
-_ROWS_MISSING = Note(
-    text="The rows do not add up to the Total row: some were removed, or broken across lines.",
-    incomplete=True,
-)
 
 _Milliseconds = Annotated[float, Meta(ge=0, le=1e12)] | None
 
@@ -49,12 +50,13 @@ def _is_json(source: Source) -> bool:
 
 
 def _recognises(source: Source) -> bool:
-    return _is_json(source) or bool(_TABLE.search(source.text_head))
+    text = source.text_head
+    return _is_json(source) or bool(_TABLE.search(text) or ("Avg." in text and _HEADER.search(text)))
 
 
 def _read(source: Source) -> CaptureData:
     if _is_json(source):
-        array = JsonArray(source, _Row)
+        array = JsonArray(source, _Row, start=_ROW_START)
         rows, remarks = [row for batch in array for row in batch], list(array.remarks())
     else:
         rows, remarks = _logged_rows(source.text())
@@ -89,10 +91,11 @@ def _average(calls: Sequence[_Row], count: int | None) -> LayerAverage:
 
 def _logged_rows(text: str) -> tuple[list[_Row], list[Loss | Note]]:
     """Total, average, in later versions the median, and share. The name is first or, since 8.6, last."""
-    *earlier, title = _TABLE.finditer(text)
-    count, summed_ms = int(title[1]), 0.0
-    remarks: list[Loss | Note] = [_SEVERAL] if earlier else []
-    header, *lines = text[title.end() :].lstrip(" \n").split("\n")
+    titles, summed_ms = list(_TABLE.finditer(text)), 0.0
+    remarks: list[Loss | Note] = [_SEVERAL] * (len(titles) > 1) if titles else [FRAGMENT]
+    count = int(titles[-1][1]) if titles else None
+    text = text[titles[-1].end() :] if titles else text
+    header, *lines = text[found.start() if (found := _HEADER.search(text)) else 0 :].lstrip(" \n").split("\n")
     if lines and "Total" not in lines[-1].split():
         lines.pop()  # It may be cut inside a name or a number.
     without_prefix = prefix_remover(re.split("Layer|Time", header)[0])
@@ -107,11 +110,11 @@ def _logged_rows(text: str) -> tuple[list[_Row], list[Loss | Note]]:
             continue
         total, average, *median = map(float, cells[:-1])
         if name == "Total":
-            adds_up = abs(total - summed_ms) <= _ROUNDING_MS * len(rows) + total * _SUMMING_ERROR
-            return rows, remarks if adds_up else [*remarks, _ROWS_MISSING]
+            rounding = _ROUNDING_MS * len(rows) + total * _SUMMING_ERROR
+            return rows, [*remarks, *against_total(summed_ms, total, rounding)]
         summed_ms += total
         # The total has two decimals and the average four: which is finer depends on the count.
-        finer = total if count >= 100 or len(cells[1].partition(".")[2]) <= 2 else None
+        finer = total if (count or 0) >= 100 or len(cells[1].partition(".")[2]) <= 2 else None
         rows.append(_Row(name=name, time_ms=finer, average_ms=average, median_ms=next(iter(median), None)))
     return rows, [*remarks, CUT_SHORT]
 

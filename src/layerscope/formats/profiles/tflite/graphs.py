@@ -1,0 +1,175 @@
+"""Which of a benchmark's tables belong to one network, and each layer's self time in it."""
+
+import re
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from layerscope.formats.profiles.tflite.log import Row, Section
+from layerscope.formats.wording import significant
+from layerscope.records.network import Layer, LayerAverage
+
+_OUTPUTS = re.compile(r"\[(.*)\](?::\d+)?")
+_KERNEL_DETAILS = re.compile(r" \([^()]*\)")
+_CONTROL_FLOW = re.compile(r"WHILE|IF|CALL|CALL_ONCE|STABLEHLO_(WHILE|COMPOSITE|CASE)")
+_KERNEL = "DelegateOpInvoke"
+_TIME_ROUNDING_NS = 500
+_SHARE_ROUNDING = 1e-4
+"""A spreadsheet keeps two decimals of a percentage."""
+_FITS = 1.05
+"""Inner time may exceed the time of the nodes that hold it by this factor, through rounding."""
+
+_Timed = tuple[Layer, LayerAverage]
+
+
+@dataclass
+class Graph:
+    """A subgraph that the benchmark invoked, such as a signature, with the tables of what ran inside it."""
+
+    entry: Section
+    inner: list[Section] = field(default_factory=list)
+
+    def holds(self, subgraph: Section) -> bool:
+        """Whether its control-flow nodes took long enough to have run the subgraph, beside the others."""
+        room = _control_flow_ns(self.entry) * _FITS
+        if not room or not (subgraph.runs and self.entry.runs):
+            return bool(room)
+        own = sum(_all_runs_ns(each) - _control_flow_ns(each) for each in (*self.inner, subgraph))
+        return subgraph.runs <= self.entry.runs and max(own, _all_runs_ns(subgraph)) <= room
+
+    def layers(self) -> tuple[list[_Timed], float | None, list[str]]:
+        """The layers, the time of a run, and notes on what was done so that nothing counts twice."""
+        owners, rows = [], []
+        for section in (self.entry, *self.inner):
+            rows += _timed_layers(section, self.entry)
+            owners += [section] * len(section.rows)
+        run_ns, notes = self.entry.run_ns, []
+        bodies = [at for at, each in enumerate(owners) if each.kind == "subgraph" and each is not self.entry]
+        loops = [at for at, (layer, _) in enumerate(rows) if _CONTROL_FLOW.fullmatch(layer.op or "")]
+        kernels = [
+            at
+            for at, (layer, _) in enumerate(rows)
+            if owners[at].kind == "delegate" or layer.parameters.get("node type") == _KERNEL
+        ]
+        delegates = [at for at, (layer, _) in enumerate(rows) if _is_delegate_node(layer.op, layer.name)]
+        # Whole subgraphs are compared with their holders before kernels are taken out of either.
+        body_ns = _summed(rows, bodies)
+        if kernels and (delegate_ns := _summed(rows, delegates)):
+            if run_ns and (listed_twice := _summed(rows, [at for at in kernels if owners[at] is self.entry])):
+                run_ns = max(run_ns - listed_twice, _summed(rows, delegates))
+            if (excess := _summed(rows, kernels) / delegate_ns) > _FITS:
+                _scale(rows, kernels, 1 / excess)
+                notes.append(
+                    f"The delegate's kernels add up to {significant(excess)} times its own time, so they are "
+                    "cycles, as on Hexagon, or were timed apart. They are scaled to fit: "
+                    "their times are estimates."
+                )
+            notes += _take_out(rows, delegates, _summed(rows, kernels), "the kernels inside delegate nodes")
+        notes += _take_out(rows, loops, body_ns, "the subgraphs of control-flow nodes")
+        if self.entry.kind == "delegate":
+            notes.append("These kernels ran inside delegate nodes, whose own time includes them.")
+        return rows, run_ns, notes
+
+
+def entry_graphs(sections: list[Section]) -> list[Graph]:
+    """The file lists every subgraph alike. One that no control-flow node can hold was invoked on its own."""
+    graphs: list[Graph] = []
+    for section in sections:
+        if section.kind == "delegate":
+            holders = [each for each in graphs if _has_delegate(each)] or graphs
+            holders = holders if len(holders) == 1 else []
+        else:
+            holders = [each for each in graphs if each.holds(section)]
+        if holders:
+            holders[0].inner.append(section)
+        else:
+            graphs.append(Graph(section))
+    return graphs
+
+
+def _has_delegate(graph: Graph) -> bool:
+    return any(
+        _is_delegate_node(row.op, row.name) for each in (graph.entry, *graph.inner) for row in each.rows
+    )
+
+
+def _all_runs_ns(section: Section) -> float:
+    return sum(time.mean_ns or 0 for _, time in _timed_layers(section, section)) * (section.runs or 1)
+
+
+def _control_flow_ns(section: Section) -> float:
+    rows = _timed_layers(section, section)
+    return sum(time.mean_ns or 0 for layer, time in rows if _CONTROL_FLOW.fullmatch(layer.op or "")) * (
+        section.runs or 1
+    )
+
+
+def _timed_layers(section: Section, entry: Section) -> list[_Timed]:
+    """Per run of `entry`. A subgraph's own table is per run in which it was entered."""
+    scale = section.runs / entry.runs if section.runs and entry.runs else 1.0
+    uncounted = not any(row.calls for row in section.rows)  # As in every file of 2018.
+    rows = []
+    for row in section.rows:
+        if section.listing == "by type":
+            # Here the time is that of all the type's calls in a run.
+            average = LayerAverage(
+                mean_ns=row.call_ns * scale, calls=None if uncounted else row.calls * scale
+            )
+            rows.append((Layer(name=row.op, op=row.op), average))
+        else:
+            calls = (1.0 if uncounted else _calls(row, section.run_ns)) * scale
+            rows.append((_layer(row, section), LayerAverage(mean_ns=row.call_ns * calls, calls=calls)))
+    return rows
+
+
+def _calls(row: Row, run_ns: float | None) -> float:
+    """The column is rounded down. For a node that only some runs call, its share gives the exact number."""
+    if not (run_ns and row.share and row.call_ns):
+        return row.calls
+    rounding = _TIME_ROUNDING_NS * row.calls + _SHARE_ROUNDING * run_ns if row.calls else 0
+    if row.share * run_ns <= row.call_ns * row.calls + rounding:
+        return row.calls
+    return min(row.share * run_ns / row.call_ns, row.calls + 1)
+
+
+def _layer(row: Row, section: Section) -> Layer:
+    layer = Layer(
+        name=row.name, op=row.op, parameters={"subgraph": section.subgraph} if section.subgraph else {}
+    )
+    # The CSV has a tab for each comma in a name, which some tools then write as a backslash and a t.
+    name = re.sub(r"\t|\\t", ",", row.name)
+    if name.startswith("Delegate/"):
+        name = name.removeprefix("Delegate/")
+        label = _KERNEL_DETAILS.sub("", name)
+        layer = replace(layer, op=name.rpartition(":")[0] or row.op, backend="delegate")
+        layer = replace(layer, label=label, module="Delegate")
+        return replace(layer, parameters={"node type": row.op}) if row.op == _KERNEL else layer
+    if _is_delegate_node(row.op, row.name):
+        return replace(layer, backend="delegate", label=name if name != row.name else None)
+    # A node is named by its outputs, and the converter joins the names of what it fused with semicolons.
+    outputs = _OUTPUTS.fullmatch(name)
+    sources = filter(None, re.split(r";|, ", outputs[1])) if outputs else ()
+    return replace(layer, backend="CPU", sources=tuple(dict.fromkeys(sources)))
+
+
+def _is_delegate_node(op: str | None, name: str) -> bool:
+    return op != _KERNEL and "delegate" in (op or "").lower() and (name.startswith("[") or name == op)
+
+
+def _summed(rows: list[_Timed], positions: list[int]) -> float:
+    return sum(rows[at][1].mean_ns or 0 for at in positions)
+
+
+def _scale(rows: list[_Timed], positions: list[int], factor: float) -> None:
+    for at in positions:
+        layer, time = rows[at]
+        rows[at] = layer, replace(time, mean_ns=(time.mean_ns or 0) * factor)
+
+
+def _take_out(rows: list[_Timed], outer: list[int], inner_ns: float, what: str) -> list[str]:
+    """Leave the outer nodes their self time. Returns the notes."""
+    if not (inner_ns and (outer_ns := _summed(rows, outer))):
+        return []
+    _scale(rows, outer, max(1 - inner_ns / outer_ns, 0))
+    shared = ", in proportion: the file does not say which holds which" * (len(outer) > 1)
+    return [f"The time of {what} is listed apart and taken off those nodes{shared}."]
