@@ -29,7 +29,7 @@ def test_it_gives_its_summary():
 
 def test_it_holds_every_kind_of_record():
     capture = ls.load(CAPTURE)._data
-    later = ("shapes", "functions", "stacks", "stack_samples")
+    later = ("shapes", "functions", "stacks", "stack_samples", "steps", "requests", "activities")
     assert all(len(value) for name, value in vars(capture).items() if name not in ("machine", *later))
     assert capture.shapes == {}  # Format 1.0 has no input shapes.
     assert capture.machine.cores == 2

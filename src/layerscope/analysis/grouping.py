@@ -1,6 +1,7 @@
-"""Layers added up by operator, source, module or backend."""
+"""Layers added up by operator, source, module, backend or role."""
 
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, TypeVar, get_args
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from layerscope.analysis.network_summary import Basis, LayerSummary, NetworkSummary
 
-By = Literal["layer", "op", "source", "module", "backend"]
+By = Literal["layer", "op", "source", "module", "backend", "role"]
 GROUPINGS: tuple[By, ...] = get_args(By)
 
 UNKNOWN, TOP_LEVEL = "(unknown)", "(top level)"
@@ -18,6 +19,17 @@ _DEEPEST = 6
 _LARGEST_SHARE = 0.6
 
 Number = TypeVar("Number", int, float)
+
+
+class BlockSpread(Struct, kw_only=True):
+    """How a role's time varies over the repeated blocks."""
+
+    count: int
+    min_us: float
+    median_us: float
+    max_us: float
+    slowest: str
+    """The block with `max_us`."""
 
 
 class Group(Struct, kw_only=True):
@@ -39,6 +51,8 @@ class Group(Struct, kw_only=True):
     gmacs_per_s: float | None
     too_short: bool
     inferred: bool
+    blocks: BlockSpread | None = None
+    """Only for a role that is in several blocks."""
 
 
 def group_layers(network: NetworkSummary, by: By = "layer", depth: int | None = None) -> list[Group]:
@@ -50,6 +64,8 @@ def group_layers(network: NetworkSummary, by: By = "layer", depth: int | None = 
         merge_layers(network, network.layers[key].name if isinstance(key, int) else key, indices)
         for key, indices in members.items()
     ]
+    for group in groups if by == "role" else ():
+        group.blocks = _spread([network.layers[index] for index in group.layers], network.basis)
     return sorted(groups, key=lambda group: -(group.share or 0.0))
 
 
@@ -91,11 +107,30 @@ def group_name(layer: LayerSummary, by: By, depth: int | None) -> str:
             return layer.op or UNKNOWN
         case "backend":
             return layer.backend or UNKNOWN
+        case "role":
+            return layer.role or UNKNOWN
         case "module":
             return _shortened(layer.module, depth) if layer.module else TOP_LEVEL
         case _:
             # A fused layer's time cannot honestly be split, so it goes whole to its principal source.
             return layer.own_names[0] or UNKNOWN
+
+
+def _spread(layers: list[LayerSummary], basis: Basis) -> BlockSpread | None:
+    times: dict[str, float] = defaultdict(float)
+    for layer in layers:
+        if layer.block is not None and layer.calls != 0 and (time := layer.time_us(basis)) is not None:
+            times[layer.block] += time
+    if len(times) < 2:
+        return None
+    slowest = max(times, key=times.__getitem__)
+    return BlockSpread(
+        count=len(times),
+        min_us=min(times.values()),
+        median_us=statistics.median(times.values()),
+        max_us=times[slowest],
+        slowest=slowest,
+    )
 
 
 def _shortened(module: str, depth: int | None) -> str:

@@ -39,6 +39,7 @@ def keep_inferences(capture: CaptureData, wanted: range) -> CaptureData:
         inferences=inferences,
         executions=_of(inferences, capture.executions),
         kernels=_of(inferences, capture.kernels),
+        steps=_of(inferences, capture.steps),
         scopes=scopes[(scopes["start"] < end) & (scopes["start"] + scopes["duration"] > begin)],
         stack_samples=_between(capture.stack_samples, begin, end),
         samples=samples[(samples["time"] >= begin) & (samples["time"] <= end)],

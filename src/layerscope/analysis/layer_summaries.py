@@ -8,6 +8,7 @@ import numpy as np
 from layerscope.analysis.figures import Figures, blend_columns
 from layerscope.analysis.layer_times import Floats, LayerTimes
 from layerscope.analysis.network_summary import Basis, LayerSummary
+from layerscope.analysis.roles import find_roles
 from layerscope.records.network import Layer, Network
 
 
@@ -20,6 +21,8 @@ def basis_of(network: Network, figures: Figures) -> Basis:
 def summarise_layers(network: Network, figures: Figures) -> list[LayerSummary]:
     basis = basis_of(network, figures)
     layers = [_layer(network, index, figures) for index in range(len(network.layers))]
+    for layer, role in zip(layers, find_roles(network.layers), strict=True):
+        layer.role, layer.block = role
     for layer, share in zip(layers, _shares(network, layers, figures, basis).tolist(), strict=True):
         layer.share = None if math.isnan(share) else share
         if layer.macs and (time := layer.time_us(basis)) and not layer.too_short:

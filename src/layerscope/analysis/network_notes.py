@@ -34,6 +34,8 @@ def notes_on_runs(network: Network, runs: Runs, figures: Figures) -> Iterator[st
 
 def is_representative(runs: Runs, figures: Figures) -> bool:
     """Whether the runs with layer times, as weighted, have about the mean size of all the runs."""
+    if runs.group and runs.group.phase == "decode" and runs.steps and runs.steps.uses_cache:
+        return True  # The weights take most of the work, whatever the context.
     kept = runs.every["size"][~runs.is_warmup]
     if not figures.parts or not len(kept) or kept.min() == kept.max():
         return True

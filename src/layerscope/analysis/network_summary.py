@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from layerscope.analysis.shape_groups import Phase
 from layerscope.records.network import Tensor
@@ -34,6 +35,9 @@ class LayerSummary(Struct, kw_only=True):
     inferred: bool
     module: str | None
     label: str | None = None
+    role: str = ""
+    """Its name with `*` for the number of its block, so that it is equal in all the repeated blocks."""
+    block: str | None = None
     share: float | None = None
     calls: int | None
     total_us: float | None
@@ -100,7 +104,7 @@ class ShapeGroupSummary(Struct, kw_only=True):
     min_size: int | None
     median_size: int | None
     max_size: int | None
-    """Sizes are the number of elements in all of a run's inputs."""
+    """Sizes are the number of elements in all of a run's inputs or, in a phase, its tokens."""
     is_range: bool
     """Whether it holds more than one shape."""
     share: float | None
@@ -162,6 +166,13 @@ class NetworkSummary(Struct, kw_only=True):
     removed: tuple[str, ...]
     shape_groups: list[ShapeGroupSummary] = []
     """Smallest inputs first. Empty where the source has no shapes."""
+
+    def in_phase(self, phase: Phase | None) -> "NetworkSummary":
+        """As if it had run only that phase. Itself, if it has no such phase."""
+        if not (group := next((each for each in self.shape_groups if phase and each.phase == phase), None)):
+            return self
+        fields = {name: value for name, value in asdict(group).items() if name in self.__struct_fields__}
+        return replace(self, **fields | {"label": self.label, "shape_groups": []})
 
     @property
     def shapes_vary(self) -> bool:

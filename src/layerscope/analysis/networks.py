@@ -21,6 +21,7 @@ from layerscope.analysis.runs import Runs, Warmup, select_runs
 from layerscope.analysis.shape_groups import ShapeGroup, common_inputs
 from layerscope.analysis.ticks import add_ticks
 from layerscope.records.capture_data import CaptureData
+from layerscope.records.lookup import Column
 from layerscope.records.network import Network
 from layerscope.records.tables import Table
 
@@ -84,7 +85,7 @@ def _summarise(capture: CaptureData, network: Network, runs: Runs, figures: Figu
         warmup=runs.warmup,
         load_us=microseconds(network.load_ns),
         first_run_us=microseconds(runs.every["duration"][0]) if len(runs.every) else None,
-        latency=_latency(runs.plain),
+        latency=latency_of(runs.plain["duration"]),
         left_out=list(_left_out(runs)),
         profiled_us=microseconds(times.inference_ns),
         overhead_ratio=figures.overhead,
@@ -183,10 +184,10 @@ def _unattributed(times: LayerTimes) -> float:
     return (times.inference_ns or 0.0) - float(np.nansum(times.time)) + times.overlap_ns
 
 
-def _latency(plain: Table) -> Latency | None:
-    if not len(plain):
+def latency_of(times_ns: Column) -> Latency | None:
+    if not len(times_ns):
         return None
-    times = plain["duration"] / 1000
+    times = times_ns / 1000
     fastest, median, p95, p99, slowest = np.percentile(times, [0, 50, 95, 99, 100]).tolist()
     return Latency(
         median_us=median,

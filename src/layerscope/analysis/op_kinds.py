@@ -18,7 +18,7 @@ GLUE: tuple[Kind, ...] = ("quantise", "dequantise", "rescale", "cast", "layout")
 # Tried in order on the operator's letters: DynamicQuantizeMatMul is a matmul, ConvTranspose no layout.
 _PATTERNS: dict[Kind, str] = {
     "convolution": r"conv(?!ert|ersion)",
-    "attention": r"attention|^sdpa$",
+    "attention": r"attention|flashattn|^sdpa$",
     "recurrent": r"lstm|^gru|^rnn",
     "matmul": r"matmul|matrixmul|gemm|fullyconnected|innerproduct|^linear$|^dense|^(b|add|baddb)?mm$|einsum",
     "pooling": r"pool|^(reduce)?mean$",

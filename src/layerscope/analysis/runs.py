@@ -7,6 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from layerscope.analysis.generation.phases import assign_phases
+from layerscope.analysis.generation.requests import Steps, recognise
 from layerscope.analysis.shape_groups import ShapeGroup, assign_groups, shape_classes
 from layerscope.errors import UsageError
 from layerscope.records.capture_data import CaptureData
@@ -38,6 +40,8 @@ class Runs:
     """For a whole network, the runs of each shape group. Empty if the source has no shapes."""
     network_runs: int
     """How many runs the whole network has."""
+    steps: Steps | None = None
+    """The whole network's forward passes, if it generates text. Its groups are then its phases."""
 
     @property
     def is_whole_network(self) -> bool:
@@ -82,13 +86,16 @@ def select_runs(capture: CaptureData, network: Network, warmup: Warmup = "auto")
     every = capture.inferences[capture.inferences["network"] == network.id]
     every = every[np.argsort(every["start"], kind="stable")]
     roles, classes = _roles(capture, network, every), np.zeros(len(every), np.int64)
-    groups = assign_groups(capture, network, every)
+    if steps := recognise(capture, network):
+        groups, every["size"], classes = assign_phases(steps, every)
+    else:
+        groups = assign_groups(capture, network, every)
     is_warmup = np.zeros(len(every), bool)
     leading = network.warmup if warmup == "auto" else warmup
     is_warmup[: leading or 0] = True
     ungrouped: Sequence[tuple[ShapeGroup | None, Column]] = [(None, np.arange(len(every)))]
     for group, rows in groups or ungrouped:
-        if group and not group.shape:
+        if group and not group.shape and not steps:
             classes[rows] = shape_classes(capture, network, every[rows])
         if group and group.shape and group.shape.warmup is not None:
             # `run` measures one shape after another, and warms each up.
@@ -96,7 +103,7 @@ def select_runs(capture: CaptureData, network: Network, warmup: Warmup = "auto")
         elif leading is None:
             is_warmup[rows] = _detect_warmup(every["duration"][rows], roles[rows], classes[rows])
     roles[is_warmup] = _WARMUP
-    runs = Runs(every=every, roles=roles, classes=classes, network_runs=len(every))
+    runs = Runs(every=every, roles=roles, classes=classes, network_runs=len(every), steps=steps)
     return replace(runs, groups=tuple(runs._subset(rows, group) for group, rows in groups))
 
 

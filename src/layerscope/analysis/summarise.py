@@ -2,7 +2,8 @@
 
 from layerscope.analysis.counters import summarise_counters
 from layerscope.analysis.findings import find
-from layerscope.analysis.networks import summarise_network
+from layerscope.analysis.generation.summarise import summarise_generation
+from layerscope.analysis.networks import analyse_network
 from layerscope.analysis.runs import Warmup, check_warmup
 from layerscope.analysis.scopes import summarise_scopes
 from layerscope.analysis.stacks.call_tree import call_tree
@@ -14,6 +15,7 @@ from layerscope.records.capture_data import CaptureData
 
 def summarise(capture: CaptureData, warmup: Warmup = "auto") -> Summary:
     check_warmup(warmup)
+    networks = [analyse_network(capture, network, warmup) for network in capture.networks]
     summary = Summary(
         format=capture.format,
         complete=capture.complete,
@@ -22,7 +24,10 @@ def summarise(capture: CaptureData, warmup: Warmup = "auto") -> Summary:
         losses=[LossSummary(events=each.events, reason=each.reason) for each in capture.losses],
         notes=[note.text for note in capture.notes],
         machine=summarise_machine(capture.machine),
-        networks=[summarise_network(capture, network, warmup) for network in capture.networks],
+        networks=[each.summary for each in networks],
+        generation=[
+            found for each in networks if (found := summarise_generation(capture, each.runs, each.summary))
+        ],
         scopes=summarise_scopes(capture),
         counters=summarise_counters(capture),
     )

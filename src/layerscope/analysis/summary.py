@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from layerscope.analysis.generation.summary import Generation
 from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.stacks.summary import Call, FunctionSummary, TimeSplit
 from layerscope.records.definitions import CounterKind, Machine
@@ -78,6 +79,8 @@ class Summary(Struct, kw_only=True):
     notes: list[str]
     machine: MachineSummary | None
     networks: list[NetworkSummary]
+    generation: list[Generation] = []
+    """One for each network that generates text."""
     scopes: list[ScopeSummary]
     counters: list[CounterSummary]
     findings: list[Finding] = []
@@ -86,6 +89,9 @@ class Summary(Struct, kw_only=True):
     """None if the source has no stack samples."""
     call_tree: list[Call] = []
     """The brief tree, down to 0.5% of the whole."""
+
+    def generation_of(self, network: NetworkSummary) -> Generation | None:
+        return next((each for each in self.generation if each.network == network.label), None)
 
     @property
     def loss_reasons(self) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from layerscope.analysis.grouping import By
 from layerscope.analysis.runs import Warmup
+from layerscope.analysis.shape_groups import Phase
 from layerscope.analysis.summarise import summarise
 from layerscope.api.readers import read_profile
 from layerscope.backends.onnxruntime.annotate import reader_with_model
@@ -13,7 +14,7 @@ from layerscope.formats.capture import write_capture
 from layerscope.formats.output import PathLike, replacing
 from layerscope.records.capture_data import CaptureData
 from layerscope.reports.json import as_dict
-from layerscope.reports.view import Report, ViewOptions, render
+from layerscope.reports.view import Report, ViewOptions, default_grouping, render
 
 
 class Summary:
@@ -31,6 +32,7 @@ class Summary:
         self.notes = figures.notes
         self.machine = figures.machine
         self.networks = figures.networks
+        self.generation = figures.generation
         self.scopes = figures.scopes
         self.counters = figures.counters
         self.findings = figures.findings
@@ -39,23 +41,32 @@ class Summary:
         self.call_tree = figures.call_tree
 
     def to_dict(
-        self, *, by: By = "layer", top: int | None = None, depth: int | None = None
+        self,
+        *,
+        by: By = "layer",
+        top: int | None = None,
+        depth: int | None = None,
+        phase: Phase | None = None,
     ) -> dict[str, Any]:
         """What `--format json` prints."""
-        return as_dict(Report(self._figures, self._data, ViewOptions(by=by, top=top, depth=depth)))
+        return as_dict(
+            Report(self._figures, self._data, ViewOptions(by=by, top=top, depth=depth, phase=phase))
+        )
 
     def render(
         self,
         format: str = "table",
         *,
-        by: By = "layer",
+        by: By | None = None,
         top: int | None = None,
         depth: int | None = None,
+        phase: Phase | None = None,
         width: int = 80,
         color: bool = False,
     ) -> str:
         """The report as a table, json, csv, markdown or html."""
-        options = ViewOptions(by=by, top=top, depth=depth, width=width, color=color)
+        by = by or default_grouping(self._figures, format)
+        options = ViewOptions(by=by, top=top, depth=depth, phase=phase, width=width, color=color)
         return render(Report(self._figures, self._data, options, self._warmup), format)
 
     def __str__(self) -> str:
@@ -66,7 +77,9 @@ class Summary:
     def _repr_html_(self) -> str:
         from layerscope.reports.html import render_compact
 
-        return render_compact(Report(self._figures, self._data))
+        return render_compact(
+            Report(self._figures, self._data, ViewOptions(by=default_grouping(self._figures, "table")))
+        )
 
 
 class Capture:

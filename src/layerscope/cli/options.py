@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from layerscope.analysis.grouping import GROUPINGS
+from layerscope.analysis.shape_groups import PHASES
 from layerscope.reports.view import VIEWS, names_a_view
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -80,9 +81,9 @@ def _capture_path(ctx: click.Context, param: click.Parameter, path: Path | None)
     return path
 
 
-def _grouping(ctx: click.Context, param: click.Parameter, by: str | None) -> str:
+def _grouping(ctx: click.Context, param: click.Parameter, by: str | None) -> str | None:
     if not ctx.params.get("depth"):
-        return by or "layer"
+        return by
     if by not in (None, "module"):
         raise click.BadParameter("--depth is for the paths of modules. Leave it out, or use --by module.")
     return "module"
@@ -170,13 +171,19 @@ warmup_option = click.option(
     help="First runs to leave out.  [default: auto]",
 )
 
+phase_option = click.option(
+    "--phase",
+    type=click.Choice(PHASES, case_sensitive=False),
+    help="Show one phase of a language model.  [default: both]",
+)
+
 view_options = together(
     format_option,
     click.option(
         "--by",
         type=click.Choice(GROUPINGS, case_sensitive=False),
         callback=_grouping,
-        help="How to group layers.  [default: layer]",
+        help="How to group layers.  [default: layer, or role for a language model]",
     ),
     click.option(
         "--depth",

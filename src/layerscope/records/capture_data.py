@@ -50,6 +50,9 @@ class CaptureData:
     inferences: Table
     executions: Table
     kernels: Table
+    steps: Table
+    requests: Table
+    activities: Table
     samples: Table
     functions: list[Function]
     stacks: list[Stack]

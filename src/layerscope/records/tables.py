@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from layerscope.records.generation import ACTIVITIES, REQUESTS, STEPS, UNKNOWN_BY_DEFAULT, UNKNOWN_COUNT
 from layerscope.records.lookup import Column, find, group_rows
 from layerscope.records.nesting import self_times
 
@@ -48,6 +49,9 @@ TABLES: dict[str, np.dtype[np.void]] = {
     "inferences": INFERENCES,
     "executions": EXECUTIONS,
     "kernels": KERNELS,
+    "steps": STEPS,
+    "requests": REQUESTS,
+    "activities": ACTIVITIES,
     "samples": SAMPLES,
     "stack_samples": STACK_SAMPLES,
 }
@@ -55,7 +59,9 @@ TABLES: dict[str, np.dtype[np.void]] = {
 SPAN_KINDS = {"scopes": "scope", "inferences": "inference", "executions": "layer", "kernels": "kernel"}
 """The tables that hold spans, outermost first, and what an export calls one of each."""
 
-_UNKNOWN = {"inference": NO_INFERENCE, "macs": np.nan, "bytes": np.nan}
+_UNKNOWN = {"inference": NO_INFERENCE, "macs": np.nan, "bytes": np.nan} | dict.fromkeys(
+    UNKNOWN_BY_DEFAULT, UNKNOWN_COUNT
+)
 
 
 def kind_of(table: Table) -> str:

@@ -27,10 +27,14 @@ _OF_FEW_SOURCES = ("cpu_us", "ticks")
 _OF_A_SOURCE = ("name", "ops", "sources", *_FIGURES, *_MARKS)
 # A list of all its sources could be longer than a spreadsheet's cell.
 _OF_A_GROUP = ("name", "ops", "layers", *_FIGURES, *_MARKS)
+_OF_BLOCKS = ("count", "min_us", "median_us", "max_us", "slowest")
+_OF_A_ROLE = (*_OF_A_GROUP, *(f"block_{name}" for name in _OF_BLOCKS))
 
 
 def render(report: Report) -> str:
-    fields = {"layer": _OF_A_LAYER, "source": _OF_A_SOURCE}.get(report.options.by, _OF_A_GROUP)
+    fields = {"layer": _OF_A_LAYER, "source": _OF_A_SOURCE, "role": _OF_A_ROLE}.get(
+        report.options.by, _OF_A_GROUP
+    )
     if report.options.by == "layer":
         layers = [layer for network in report.summary.networks for layer in network.layers]
         fields += tuple(name for name in _OF_FEW_SOURCES if any(getattr(each, name) for each in layers))
@@ -46,10 +50,11 @@ def as_csv(rows: Iterable[Sequence[object]]) -> str:
 
 def _rows(report: Report, fields: Sequence[str]) -> Iterator[Sequence[object]]:
     options = report.options
-    for network in report.summary.networks:
+    for network in (each.in_phase(options.phase) for each in report.summary.networks):
         for group in options.as_data(group_layers(network, options.by, options.depth)):
             row = network.layers[group.layers[0]] if options.by == "layer" else group
             cells = asdict(row) | {"network": network.label, "layers": len(group.layers)}
+            cells |= {f"block_{name}": getattr(group.blocks, name, None) for name in _OF_BLOCKS}
             yield [cells[field] for field in fields]
 
 

@@ -25,6 +25,6 @@ def as_dict(report: Report) -> dict[str, Any]:
     options = report.options
     result: dict[str, Any] = as_plain(report.summary)
     for network, fields in zip(report.summary.networks, result["networks"], strict=True):
-        groups = options.as_data(group_layers(network, options.by, options.depth))
+        groups = options.as_data(group_layers(network.in_phase(options.phase), options.by, options.depth))
         fields |= {"grouped_by": options.by, "groups": as_plain(groups)}
     return result

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from layerscope.analysis.grouping import By, Group, dividing_depth, group_layers, merge_layers
+from layerscope.analysis.grouping import BlockSpread, By, Group, dividing_depth, group_layers, merge_layers
 from layerscope.analysis.network_summary import LayerSummary, NetworkSummary
 from layerscope.formats.wording import duration, percent, plural, significant
 from layerscope.reports.document import Column, Element, Grid, Remark, Row
@@ -26,8 +26,8 @@ def layer_elements(network: NetworkSummary, options: ViewOptions) -> Iterator[El
     shown = options.to_read(groups)
     longest = max(group.share or 0.0 for group in shown) or 1.0
     rows = [layer_cells(network, group, options.by, longest) for group in shown]
-    footer = list(_footer(network, groups[len(shown) :]))
     columns = layer_columns(network, options.by, shown)
+    footer = [cells for cells in _footer(network, groups[len(shown) :]) if len(cells.keys() & columns) > 1]
     grid = Grid(list(columns.values()))
     grid.rows.extend(Row([cells[key] for key in columns]) for cells in rows)
     grid.rows.extend(Row([cells.get(key, "") for key in columns], "quiet") for cells in footer)
@@ -89,6 +89,8 @@ def layer_columns(network: NetworkSummary, by: By, shown: list[Group]) -> dict[s
     columns = {
         "name": Column(by.capitalize(), "name"),
         "kind": Column("Op", "text") if by in ("layer", "source") else Column("Layers"),
+        "blocks": Column("Blocks"),
+        "spread": Column("Each"),
         "backend": Column("Backend", "text"),
         "time": Column("Ticks" if network.has_only_ticks else time_title),
         "measured": Column("Host" if network.basis == "device" else "Measured"),
@@ -97,10 +99,15 @@ def layer_columns(network: NetworkSummary, by: By, shown: list[Group]) -> dict[s
         "rate": Column("GMAC/s"),
     }
     unwanted = {
-        "kind": by in ("layer", "source")
-        and all(group.ops in ([], [_label(network, group, by)]) for group in shown),
+        "kind": by == "role"
+        or (
+            by in ("layer", "source")
+            and all(group.ops in ([], [_label(network, group, by)]) for group in shown)
+        ),
+        "blocks": not any(group.blocks for group in shown),
+        "spread": not any(group.blocks for group in shown),
         "backend": by != "layer" or len({layer.backend for layer in network.layers} - {None}) < 2,
-        "measured": network.basis == "measured",
+        "measured": network.basis == "measured" or by == "role",
         "rate": not any(group.gmacs_per_s for group in shown),
     }
     return {key: column for key, column in columns.items() if not unwanted.get(key)}
@@ -113,6 +120,8 @@ def layer_cells(network: NetworkSummary, group: Group, by: By, longest: float) -
         "kind": "".join(group.ops[:1]).removeprefix("aten::")
         if by in ("layer", "source")
         else f"{len(group.layers):,}",
+        "blocks": f"{group.blocks.count:,}" if group.blocks else "",
+        "spread": _spread(group.blocks) if group.blocks else "",
         "backend": (first.backend or "").removesuffix("ExecutionProvider") if by == "layer" else "",
         "time": _time_cell(network, group),
         "measured": duration(group.mean_us if network.per_inference else group.total_us),
@@ -126,6 +135,11 @@ def _time_cell(network: NetworkSummary, group: Group) -> str:
     if network.has_only_ticks:
         return f"{sum(network.layers[index].ticks or 0 for index in group.layers):,.0f}"
     return ("~" if group.too_short else "") + duration(group.time_us)
+
+
+def _spread(blocks: BlockSpread) -> str:
+    least, most = duration(blocks.min_us), duration(blocks.max_us)
+    return f"{least.removesuffix(most[most.index(' ') :])}–{most}"
 
 
 def layer_legend(network: NetworkSummary, shown: list[Group], by: By) -> Iterator[str]:

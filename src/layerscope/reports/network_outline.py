@@ -1,28 +1,56 @@
 """What a report says about one network, whichever text view lays it out."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from layerscope.analysis.network_summary import Latency, LeftOut, NetworkSummary
-from layerscope.formats.wording import duration, plural, quantity
+from layerscope.analysis.generation.summary import Generation
+from layerscope.analysis.network_summary import LeftOut, NetworkSummary
+from layerscope.analysis.summary import Summary
+from layerscope.formats.wording import duration, percent, plural, quantity
 from layerscope.records.definitions import Machine
 from layerscope.records.network import Tensor
 from layerscope.reports.document import Element, Facts, Heading, Remark
+from layerscope.reports.generation_outline import context_elements, generation_facts
 from layerscope.reports.layer_grid import layer_elements
-from layerscope.reports.shape_grid import overhead, shape_elements
+from layerscope.reports.shape_grid import overhead, shape_elements, supported_percentiles
 from layerscope.reports.view import ViewOptions
 
 _MOST_INPUTS = 6
+_ROWS_OF_A_PHASE = 8
 _REASONS = {"warmup": "warm-up", "profiled": "profiled", "disturbed": "slowed by layerscope"}
 
 
-def network_elements(
-    network: NetworkSummary, machine: Machine | None, options: ViewOptions
-) -> Iterator[Element]:
-    yield Heading(network.label, describe_engine(network, machine))
+def network_elements(network: NetworkSummary, summary: Summary, options: ViewOptions) -> Iterator[Element]:
+    yield Heading(network.label, describe_engine(network, summary.machine))
+    if generation := summary.generation_of(network):
+        yield from _generating(network, generation, options)
+        return
     yield Facts(network_facts(network))
     yield from (Remark(note, "quiet") for note in network.notes)
     yield from shape_elements(network)
     yield from layer_elements(network, options)
+
+
+def _generating(network: NetworkSummary, generation: Generation, options: ViewOptions) -> Iterator[Element]:
+    """A latency or a table over both phases would describe neither."""
+    of_the_model = [fact for fact in network_facts(network) if fact[0] in ("Start-up", "Settings")]
+    yield Facts(generation_facts(generation) + of_the_model)
+    yield from (Remark(note, "quiet") for note in (*generation.notes, *network.notes))
+    if options.top is None and not options.phase:
+        options = replace(options, top=_ROWS_OF_A_PHASE)
+    for group in network.shape_groups:
+        if group.phase and options.phase in (None, group.phase):
+            alone = network.in_phase(group.phase)
+            yield Heading(
+                group.phase.capitalize(), f"{percent(group.share)} of the model's time" if group.share else ""
+            )
+            facts = network_facts(alone)
+            yield Facts(
+                facts if options.phase else [fact for fact in facts if fact[0] in ("Latency", "Profiled")]
+            )
+            yield from layer_elements(alone, options)
+    if options.phase != "prefill":
+        yield from context_elements(generation)
 
 
 def describe_engine(network: NetworkSummary, machine: Machine | None) -> str:
@@ -56,12 +84,6 @@ def _latency(network: NetworkSummary) -> str:
     spread = ", ".join(f"{name} {duration(time)}" for name, time in known.items())
     runs = plural(latency.count, "run") + (" of all shapes" if network.shapes_vary else "")
     return f"{duration(latency.median_us)} median ({spread}), {runs}"
-
-
-def supported_percentiles(latency: Latency) -> dict[str, float]:
-    """With fewer runs, a percentile is only a point between the slowest two."""
-    percentiles = (("p95", latency.p95_us, 20), ("p99", latency.p99_us, 100))
-    return {name: time for name, time, fewest in percentiles if latency.count >= fewest}
 
 
 def _profiled(network: NetworkSummary) -> str:

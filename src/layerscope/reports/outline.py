@@ -20,7 +20,7 @@ def outline(report: Report) -> Iterator[Element]:
         yield from map(Remark, summary.notes)
     yield from (split := list(time_split_elements(summary, report.options)))
     for network in summary.networks:
-        yield from network_elements(network, summary.machine, report.options)
+        yield from network_elements(network, summary, report.options)
     if summary.scopes:
         yield _scope_grid(summary.scopes, report.options)
         yield from _slowest_calls(summary.scopes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from layerscope.analysis.network_summary import NetworkSummary, ShapeGroupSummary
+from layerscope.analysis.network_summary import Latency, NetworkSummary, ShapeGroupSummary
 from layerscope.formats.wording import UNKNOWN, duration, percent, quantity, significant
 from layerscope.reports.document import Column, Element, Grid, Remark, Row
 
@@ -32,6 +32,12 @@ def shape_elements(network: NetworkSummary) -> Iterator[Element]:
     only_profiled = network.latency and any(not each.latency and each.profiled_us for each in groups)
     if legend := " ".join(filter(None, (_growth(groups), "* profiled runs only." if only_profiled else ""))):
         yield Remark(legend, "quiet")
+
+
+def supported_percentiles(latency: Latency) -> dict[str, float]:
+    """With fewer runs, a percentile is only a point between the slowest two."""
+    percentiles = (("p95", latency.p95_us, 20), ("p99", latency.p99_us, 100))
+    return {name: time for name, time, fewest in percentiles if latency.count >= fewest}
 
 
 def overhead(ratio: float) -> str:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from layerscope.analysis.grouping import GROUPINGS, By
 from layerscope.analysis.runs import Warmup
+from layerscope.analysis.shape_groups import PHASES, Phase
 from layerscope.analysis.summary import Summary
 from layerscope.errors import UsageError
 from layerscope.records.capture_data import CaptureData
@@ -32,12 +33,16 @@ class ViewOptions:
     top: int | None = None
     """None is each view's own default: a screenful for reading, everything for data. 0 is everything."""
     depth: int | None = None
+    phase: Phase | None = None
+    """Which of a language model's phases to show the layers of."""
     width: int = 80
     color: bool = False
 
     def __post_init__(self) -> None:
         if self.by not in GROUPINGS:
             raise UsageError(f"Cannot group by '{self.by}'. Choose from: {', '.join(GROUPINGS)}.")
+        if self.phase not in (None, *PHASES):
+            raise UsageError(f"There is no phase '{self.phase}'. Choose from: {', '.join(PHASES)}.")
         if (self.top or 0) < 0 or (self.depth is not None and self.depth < 1):
             raise UsageError("'top' cannot be negative, and 'depth' is at least 1.")
 
@@ -55,6 +60,19 @@ class Report:
     options: ViewOptions = ViewOptions()
     warmup: Warmup = "auto"
     """What the summary was made with."""
+
+    def __post_init__(self) -> None:
+        phases = {group.phase for network in self.summary.networks for group in network.shape_groups}
+        if self.options.phase and self.options.phase not in phases:
+            raise UsageError(
+                f"No network here has a {self.options.phase} phase: only a model that generates text does. "
+                "Leave --phase out."
+            )
+
+
+def default_grouping(summary: Summary, format: str) -> By:
+    """A language model has hundreds of layers, which people read best by role. Data keeps its usual rows."""
+    return "role" if summary.generation and format not in ("json", "csv") else "layer"
 
 
 def format_for(output: Path | None) -> str:

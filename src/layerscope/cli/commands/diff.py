@@ -78,7 +78,7 @@ def command(
     b: Path | None,
     output: Path | None,
     format: str | None,
-    by: By,
+    by: By | None,
     depth: int | None,
     top: int | None,
     options: dict[str, str],
@@ -95,7 +95,7 @@ def command(
     with replacing(output) if output else nullcontext() as draft:
         with showing_progress() as progress:
             result = diff(a, b, options=_options_by_side(options), progress=progress, **how)
-        deliver(result.render(format, by=by, depth=depth, top=top, **screen(output)), draft)
+        deliver(result.render(format, by=by or "layer", depth=depth, top=top, **screen(output)), draft)
     gate = result.gate
     if output or format != "table":
         for warning in result.warnings:

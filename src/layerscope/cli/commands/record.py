@@ -11,7 +11,7 @@ from layerscope.attach.stacks.sampling import DEFAULT_RATE, checked_rate
 from layerscope.cli import tell
 from layerscope.cli.connect_options import connect_options
 from layerscope.cli.ending import exit_with, try_to_report
-from layerscope.cli.options import SECONDS, capture_option, view_options
+from layerscope.cli.options import SECONDS, capture_option, phase_option, view_options
 from layerscope.engine.schedule import LayerSchedule
 from layerscope.formats.output import unused_path
 
@@ -53,6 +53,7 @@ from layerscope.formats.output import unused_path
 )
 @connect_options()
 @view_options
+@phase_option
 def command(
     program: tuple[str, ...],
     output: Path | None,

@@ -6,7 +6,7 @@ import click
 from layerscope.analysis.runs import Warmup
 from layerscope.api.capture import load
 from layerscope.cli import tell
-from layerscope.cli.options import FILE, model_option, output_option, view_options
+from layerscope.cli.options import FILE, model_option, output_option, phase_option, view_options
 from layerscope.cli.terminal import deliver, screen, warn_of_loss
 from layerscope.formats.output import refuse_to_overwrite
 from layerscope.reports.view import format_for
@@ -17,6 +17,7 @@ from layerscope.reports.view import format_for
 @output_option
 @model_option
 @view_options
+@phase_option
 def command(
     file: Path, output: Path | None, model: Path | None, format: str | None, warmup: Warmup, **view: Any
 ) -> None:

@@ -5,11 +5,19 @@ from typing import Any
 import click
 
 from layerscope.analysis.grouping import By
+from layerscope.analysis.shape_groups import Phase
 from layerscope.api.run import run
 from layerscope.armnn.client.connect import RUN_WAIT_SECONDS
 from layerscope.cli import tell
 from layerscope.cli.connect_options import connect_options
-from layerscope.cli.options import FILE, capture_option, input_options, measuring_options, view_options
+from layerscope.cli.options import (
+    FILE,
+    capture_option,
+    input_options,
+    measuring_options,
+    phase_option,
+    view_options,
+)
 from layerscope.cli.terminal import deliver, screen, showing_progress, warn_of_loss
 from layerscope.formats.output import unused_path
 
@@ -22,11 +30,13 @@ from layerscope.formats.output import unused_path
 @input_options
 @connect_options(wait=RUN_WAIT_SECONDS)
 @view_options
+@phase_option
 def command(
     model: Path,
     output: Path | None,
     format: str | None,
-    by: By,
+    by: By | None,
+    phase: Phase | None,
     depth: int | None,
     top: int | None,
     **how: Any,
@@ -39,5 +49,5 @@ def command(
         capture = run(model, output=path, progress=progress, **how)
     summary = capture.summary()
     warn_of_loss(summary)
-    deliver(summary.render(format or "table", by=by, depth=depth, top=top, **screen()))
+    deliver(summary.render(format or "table", by=by, depth=depth, top=top, phase=phase, **screen()))
     tell(f"Saved {path}")

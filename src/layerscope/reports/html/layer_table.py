@@ -71,6 +71,8 @@ def _sort_keys(network: NetworkSummary, group: Group) -> dict[str, float | None]
     keys = {
         "order": group.layers[0],
         "kind": len(group.layers),
+        "blocks": group.blocks.count if group.blocks else None,
+        "spread": group.blocks.max_us if group.blocks else None,
         "time": group.time_us,
         "measured": group.mean_us if network.per_inference else group.total_us,
         "share": group.share,

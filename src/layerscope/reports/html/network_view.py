@@ -36,6 +36,9 @@ class NetworkView:
 
 def network_view(report: Report, index: int, runs: Runs) -> NetworkView:
     network, definition = report.summary.networks[index], report.capture.networks[index]
+    if phase := report.options.phase:
+        network = network.in_phase(phase)
+        runs = next((each for each in runs.groups if each.group and each.group.phase == phase), runs)
     missing = _missing_views(network, runs)
     colours = layer_colours(network)
     by_run = layer_times(report.capture, definition, runs).by_run

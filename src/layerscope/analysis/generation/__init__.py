@@ -1,0 +1,1 @@
+"""Requests, phases and token times of language models."""

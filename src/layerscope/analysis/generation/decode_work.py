@@ -1,0 +1,75 @@
+"""What a decode step computes and moves, and how that grows with the context."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from layerscope.analysis.layer_times import Floats, sum_by_run
+from layerscope.analysis.network_summary import LayerSummary
+from layerscope.analysis.op_kinds import layer_kinds
+from layerscope.records.lookup import Column
+from layerscope.records.tables import Table
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DecodeWork:
+    """The profiled decode steps of one batch size. Arrays have a row for each, and a column per layer."""
+
+    layers: list[LayerSummary]
+    contexts: Column
+    time_ns: Floats
+    macs: Floats
+    bytes: Floats
+    uses_cache: bool
+
+    @classmethod
+    def of(
+        cls,
+        executions: Table,
+        profiled: Table,
+        contexts: Column,
+        layers: list[LayerSummary],
+        uses_cache: bool,
+    ) -> "DecodeWork":
+        executions = executions[np.isin(executions["inference"], profiled["number"])]
+        time_ns, macs, bytes = (
+            sum_by_run(executions, np.nan_to_num(executions[name]), len(layers), profiled)
+            for name in ("self_time", "macs", "bytes")
+        )
+        return cls(
+            layers=layers, contexts=contexts, time_ns=time_ns, macs=macs, bytes=bytes, uses_cache=uses_cache
+        )
+
+    def total_at(self, work: Floats, context: float) -> int | None:
+        """Work is linear in the context, so the few steps that were profiled give it for any other."""
+        if not work.any():
+            return None
+        totals = work.sum(axis=1)
+        if self.contexts.min() == self.contexts.max():
+            return round(float(totals.mean()))
+        return round(max(float(np.polyval(np.polyfit(self.contexts, totals, 1), context)), totals.min()))
+
+    def attention_share(self, least: int, most: int) -> float | None:
+        """In the steps whose context is in that range."""
+        times = self.time_ns[(self.contexts >= least) & (self.contexts <= most)]
+        times = times[times.sum(axis=1) > 0]
+        if not len(times) or not self.is_attention.any():
+            return None
+        return float(np.median(times[:, self.is_attention].sum(axis=1) / times.sum(axis=1)))
+
+    @cached_property
+    def is_attention(self) -> Column:
+        """The layers that read or extend the cache. The projections around them are not counted."""
+        kinds = np.array(layer_kinds(self.layers, ()))
+        ran = self.time_ns.any(axis=0)
+        found: Column = np.isin(kinds, ("attention", "softmax")) & ran
+        if not np.any((kinds == "attention") & ran):
+            # Attention that is spelled out has a matrix product on each side of its softmax.
+            products = np.flatnonzero((kinds == "matmul") & ran)
+            after = np.searchsorted(products, np.flatnonzero(found))
+            after = after[(after > 0) & (after < len(products))]
+            found[products[after]] = found[products[after - 1]] = True
+        if self.uses_cache:
+            found |= self.bytes[self.contexts.argmax()] > self.bytes[self.contexts.argmin()]
+        return found
