@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from layerscope.recorder import counter, gauge, scope
     from layerscope.records.directory import CounterDirectory
     from layerscope.runtime.backend import Backend
-    from layerscope.runtime.backend_model import BackendModel, LayerCall
+    from layerscope.runtime.backend_model import BackendModel
+    from layerscope.runtime.call_log import LayerCall
     from layerscope.runtime.registry import BackendRegistry
     from layerscope.service.backend_profiling import BackendProfiling
 
@@ -30,7 +31,7 @@ _HOMES = {
     "Connect": "armnn.client.connect",
     "CounterDirectory": "records.directory",
     "Instrument": "profiler.instruments",
-    "LayerCall": "runtime.backend_model",
+    "LayerCall": "runtime.call_log",
     "LayerscopeError": "errors",
     "Profiler": "profiler.profiler",
     "Runtime": "api.runtime",

@@ -33,7 +33,7 @@ from support.needs import ROOT
 RUNS = 24
 SUFFIXES = {"onnxruntime": ".onnx", "litert": ".tflite", "torch": ".pt2", "openvino": ".xml"}
 WITH_SINGLE_RUNS = ("onnxruntime", "litert", "torch")
-WITH_LAYERS_IN_A_PROGRAM = ("onnxruntime", "torch", "openvino")
+REPLAYED = ("litert",)
 
 PROGRAM = """
 import sys
@@ -85,8 +85,9 @@ def stored_times(path):
     if data.averages:
         (averages,) = data.averages[0].values()
         return [layer.mean_ns for layer in averages.layers], averages.inference_ns
-    runs, calls = data.inferences[data.inferences["profiled"]], data.executions
-    assert set(calls["inference"]) == set(runs["number"])
+    calls = data.executions
+    runs = data.inferences[np.isin(data.inferences["number"], calls["inference"])]
+    assert runs["profiled"].all()
     return np.bincount(calls["layer"], calls["self_time"]) / len(runs), runs["duration"].mean()
 
 
@@ -227,17 +228,21 @@ def test_choosing_a_backend_loads_no_engine():
     assert printed.splitlines() == [str(sorted(ENGINES)), "set()"]
 
 
+def left_out(network):
+    return sum(each["count"] for each in network["left_out"] if each["reason"] == "disturbed")
+
+
 def assert_recorded(engine, path, runs):
     network = network_of(ls.load(path))
     assert (network["engine"], network["inferences"]) == (engine, runs)
-    if engine in WITH_LAYERS_IN_A_PROGRAM:
-        assert_layer_times_are_the_stored_ones(path)
-        assert attributed_share(network) == pytest.approx(1)
-        assert {name for layer in network["layers"] for name in layer["sources"]} == set(PLANTED_NODES)
-        assert network["macs"] == sum(PLANTED_MACS.values())
+    if engine in REPLAYED:
+        assert network["latency"]["count"] + network["warmup"] + left_out(network) == runs
     else:
-        assert network["latency"]["count"] + network["warmup"] == runs
-        assert not network["layers"]
+        assert_layer_times_are_the_stored_ones(path)
+    assert any("own runs of the model" in note for note in network["notes"]) == (engine in REPLAYED)
+    assert attributed_share(network) == pytest.approx(1)
+    assert {name for layer in network["layers"] for name in layer["sources"]} == set(PLANTED_NODES)
+    assert network["macs"] == sum(PLANTED_MACS.values())
 
 
 def test_profile_records_a_program_and_changes_no_output(engine, model):

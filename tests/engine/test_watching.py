@@ -1,140 +1,177 @@
+"""The kit's side of `record`, on a stand-in engine."""
+
 import gc
 import threading
-import time
-import weakref
+import types
 
+import numpy as np
 import pytest
 
-from layerscope.engine.patches import Patches
-from layerscope.engine.schedule import LayerSchedule
-from layerscope.engine.watching import Watcher
-from layerscope.errors import UsageError
-from layerscope.records.network import Network
-from layerscope.runtime.unwatched import unwatched
+import layerscope as ls
+from layerscope.engine import (
+    Layer,
+    Network,
+    ObjectMap,
+    Patches,
+    WatchedModel,
+    describe_arrays,
+    make_executions,
+    schedule,
+    try_in_subprocess,
+)
+from layerscope.engine.watching import WatchedProcess
 from layerscope.service.network_log import NetworkLog
 
-from support.programs import wait_until
+
+class Watched(WatchedModel):
+    def __init__(self, watcher):
+        super().__init__(watcher, Network(name="toy", layers=(Layer(name="only"),)))
+        self.profiled = []
+
+    def describe_inputs(self, arguments, named):
+        return describe_arrays({"x": arguments[0]})
+
+    def start_profiler(self, call):
+        self.profiled.append(call.argument(1, "tag"))
+        return True
+
+    def read_layers(self, call):
+        return make_executions(start=[call.start_ns], duration=[1])
 
 
-def new_recorder(network):
-    return NetworkLog(network, lambda item: None)
+class Clock:
+    def __init__(self):
+        self.seconds = 1.0
+
+    def __call__(self):
+        return self.seconds
 
 
 @pytest.fixture
-def watcher():
-    notes = []
-    watcher = Watcher(add_network=new_recorder, adopt=None, window=LayerSchedule(), note=notes.append)
-    watcher.notes = notes
-    yield watcher
-    watcher.close()
+def clock(monkeypatch):
+    monkeypatch.setattr(schedule, "monotonic", clock := Clock())
+    return clock
 
 
-def logged_window(watcher, any_thread=True, **limits):
-    log = []
-    actions = {"start": lambda: log.append("start"), "stop": lambda: log.append("stop")}
-    return watcher.add_window(**actions, any_thread=any_thread, limits=LayerSchedule(**limits)), log
+@pytest.fixture
+def watch():
+    """Gives an engine whose `run` is hooked, and the model that records its calls."""
+    processes = []
+
+    def watch(kind=Watched, **limits):
+        notes = []
+        process = WatchedProcess(
+            add_network=lambda network: NetworkLog(network, lambda item: None),
+            adopt=None,
+            schedule=schedule.LayerSchedule(**limits),
+            note=notes.append,
+        )
+        process.budget.random.seed(0)
+        processes.append(process)
+        engine = types.SimpleNamespace(run=lambda x, tag=None: x + 1, process=process, notes=notes)
+        model = kind(process.watcher)
+        process.watcher.time_runs(engine, "run", lambda arguments, named: model)
+        return engine, model
+
+    yield watch
+    for each in processes:
+        each.close()
 
 
-def run(window):
-    if profiled := window.due and window.enter():
-        window.leave()
-    return profiled
+def serve(engine, clock, runs, size=4, seconds=1.0):
+    for number in runs:
+        clock.seconds += seconds
+        engine.run(np.zeros(size), number)
 
 
-def test_a_window_closes_by_run_count(watcher):
-    window, log = logged_window(watcher, runs=3, seconds=1000)
-    assert [run(window) for _ in range(5)] == [True] * 3 + [False] * 2
-    assert log == ["start", "stop"]
+def test_profiled_runs_are_spread_over_the_program_and_follow_no_period(clock, watch):
+    engine, model = watch()
+    serve(engine, clock, range(20_000))
+    chosen = np.array(model.profiled)
+    assert list(chosen[:2]) == [0, 2]
+    assert np.histogram(chosen, bins=4, range=(0, 20_000))[0] == pytest.approx([200] * 4, rel=0.3)
+    for period in (2, 3, 5, 25):
+        assert np.mean(chosen % period == 0) == pytest.approx(1 / period, abs=0.05)
 
 
-def test_a_window_closes_by_time_while_the_program_is_idle_and_comes_again(watcher):
-    window, log = logged_window(watcher, seconds=0.01, period=0.01)
-    for count in (1, 2):
-        wait_until(lambda: run(window))
-        wait_until(lambda: log[-1] == "stop")
-        assert (window.count, log) == (count, ["start", "stop"] * count)
+def test_a_shape_that_comes_late_is_profiled_at_once(clock, watch):
+    engine, model = watch()
+    serve(engine, clock, range(1000))
+    serve(engine, clock, range(1000, 1003), size=400)
+    assert model.profiled[-2:] == [1000, 1002]
 
 
-def test_a_window_tied_to_its_thread_closes_at_the_next_run(watcher):
-    window, log = logged_window(watcher, any_thread=False, seconds=0.3)
-    assert run(window)
-    time.sleep(0.45)
-    assert not run(window)
-    assert log == ["start", "stop"]
-
-
-@pytest.mark.parametrize(("restartable", "paused_runs", "left"), [(True, 9, 3), (False, 3, 3), (False, 5, 1)])
-def test_warming_up_in_a_pause_spares_the_window(watcher, restartable, paused_runs, left):
-    watcher.set_paused(True)
-    window = watcher.add_window(
-        stop=list, restartable=restartable, limits=LayerSchedule(runs=3, seconds=1000)
-    )
-    assert [run(window) for _ in range(paused_runs)] == [not restartable] * paused_runs
-    watcher.set_paused(False)
-    assert sum(run(window) for _ in range(9)) == left
-
-
-def test_no_runs_means_no_window(watcher):
-    window, log = logged_window(watcher, runs=0)
-    assert not run(window)
-    watcher.close()
-    assert log == []
-
-
-def test_runs_that_always_overlap_do_not_hold_it_open_and_are_never_cut(watcher):
-    inside, seen_at_stop = [], []
-    window = watcher.add_window(stop=lambda: seen_at_stop.append(len(inside)), limits=LayerSchedule(runs=10))
-
-    def work():
-        while window.due and window.enter():
-            inside.append(None)
-            time.sleep(0.002)
-            inside.pop()
-            window.leave()
-
-    threads = [threading.Thread(target=work, daemon=True) for _ in range(4)]
-    [each.start() for each in threads]
-    [each.join(60) for each in threads]
-    assert seen_at_stop == [0]
-
-
-def test_closing_finishes_windows_then_their_work_then_undoes(watcher):
-    log = []
-    window = watcher.add_window(stop=lambda: watcher.later(lambda: (time.sleep(0.05), log.append("parsed"))))
-    watcher.at_close(lambda: log.append(("undone", unwatched.depth)))
-    run(window)
-    watcher.close()
-    assert log == ["parsed", ("undone", 1)]
-    assert not run(window)
-
-
-def test_only_an_open_window_is_kept_alive(watcher):
-    window, log = logged_window(watcher, seconds=1000)
-    run(window)
-    window = weakref.ref(window)
-    gc.collect()
-    watcher.close_windows()
-    assert log == ["start", "stop"]
-    wait_until(lambda: window() is None)
-
-
-def test_a_fault_is_told_once_and_ends_layer_detail(watcher, caplog):
-    for _ in range(2):
-        window = watcher.add_window(start=lambda: 1 / 0, stop=pytest.fail)
-        assert not run(window)
-        assert not window.due
-    assert len(watcher.notes) == caplog.text.count("ZeroDivisionError") == 1
-    with pytest.raises(KeyboardInterrupt), watcher.guard:
-        raise KeyboardInterrupt
+def test_costly_profiling_takes_a_hundredth_of_the_time(clock):
+    budget = schedule.Budget()
+    budget.random.seed(0)
+    chooser, spent = schedule.RandomRuns(budget), 0
+    for _ in range(200_000):
+        clock.seconds += 0.01
+        chooser.countdown -= 1
+        if chooser.countdown < 0 and chooser.choose():
+            budget.spend(0.05)
+            spent += 0.05
+    assert spent / clock.seconds == pytest.approx(0.01, rel=0.15)
 
 
 @pytest.mark.parametrize(
-    "limits",
-    [{"runs": -1}, {"runs": 1.5}, {"seconds": 0}, {"seconds": float("nan")}, {"period": 0}],
+    ("limits", "chosen"),
+    [
+        ({"runs": 0}, []),
+        ({"runs": 3}, [0, 1, 2]),
+        ({"seconds": 4.5}, [0, 1, 2, 3, 4]),
+        ({"runs": 2, "period": 7.5}, [0, 1, 9, 10, 18, 19]),
+    ],
 )
+def test_the_first_runs_can_be_asked_for(clock, watch, limits, chosen):
+    engine, model = watch(**limits)
+    serve(engine, clock, range(20))
+    assert model.profiled == chosen
+
+
+def test_runs_in_a_pause_use_none_of_the_profiled_ones(clock, watch):
+    engine, model = watch(runs=2)
+    engine.process.set_paused(True)
+    serve(engine, clock, range(5))
+    engine.process.set_paused(False)
+    serve(engine, clock, range(5, 10))
+    assert model.profiled == [5, 6]
+
+
+@pytest.mark.parametrize("method", ["start_profiler", "stop_profiler", "read_layers"])
+def test_a_fault_is_told_once_and_costs_only_the_layers(watch, caplog, method):
+    engine, model = watch(type("Faulty", (Watched,), {method: lambda self, call: 1 / 0}), runs=5)
+    assert [engine.run(np.array(each)) for each in range(4)] == [1, 2, 3, 4]
+    assert len(engine.notes) == caplog.text.count("ZeroDivisionError") == 1
+    assert len(model._log.poll()[0]) == 4
+    with pytest.raises(KeyboardInterrupt), engine.process.watcher.guard:
+        raise KeyboardInterrupt
+
+
+def test_the_programs_own_error_reaches_it_and_is_no_inference(watch):
+    engine, model = watch(runs=1)
+    for _ in range(2):
+        with pytest.raises(TypeError, match="concatenate"):
+            engine.run("text")
+    assert (model._log.poll(), engine.notes) == ([], [])
+
+
+def test_closing_finishes_the_work_in_hand_and_then_removes_the_hooks(watch):
+    engine, model = watch()
+    log, hooked, watcher, go_on = [], engine.run, engine.process.watcher, threading.Event()
+    watcher.later(lambda: (go_on.wait(60), log.append("read")))
+    watcher.at_close(lambda: log.append(("closed", watcher.is_watching)))
+    threading.Timer(0.05, go_on.set).start()
+    engine.process.close()
+    assert log == ["read", ("closed", False)]
+    assert engine.run is hooked.__wrapped__
+    assert (hooked(np.array(1)), model._log.poll()) == (2, [])
+
+
+@pytest.mark.parametrize("limits", [{"runs": -1}, {"runs": 1.5}, {"seconds": float("nan")}, {"period": 0}])
 def test_bad_limits_are_refused(limits):
-    with pytest.raises(UsageError, match="Give"):
-        LayerSchedule(**limits)
+    with pytest.raises(ls.LayerscopeError, match="Give"):
+        ls.profile("app.lsc", **{f"layer_{name}": value for name, value in limits.items()})
 
 
 def test_patches_are_undone_unless_someone_has_wrapped_them():
@@ -158,18 +195,39 @@ def test_patches_are_undone_unless_someone_has_wrapped_them():
     assert Derived.load is theirs
 
 
-def test_runs_that_overlap_our_own_slow_work_are_not_plain(watcher):
-    def slow_work():
-        with watcher.slowing_runs():
-            pass
+def test_an_object_map_neither_hashes_nor_keeps_its_keys():
+    class Unhashable:
+        __hash__ = None
 
-    recorder = watcher.add_network(Network(name="model"))
-    for during_the_run in (list, list, slow_work, list, list):
-        recorder.time_run(during_the_run, (), {}, 0, 0)
-    with watcher.slowing_runs():
-        loaded_meanwhile = watcher.add_network(Network(name="other"))
-        for each in (recorder, loaded_meanwhile):
-            each.time_run(list, (), {}, 0, 0)
-    recorder.time_run(list, (), {}, 0, 0)
-    assert recorder.poll()[0]["profiled"].tolist() == [False, False, True, False, False, True, False]
-    assert loaded_meanwhile.poll()[0]["profiled"].tolist() == [True]
+    facts, key = ObjectMap(), Unhashable()
+    facts.put(key, "known")
+    assert facts == {id(key): "known"}
+    del key
+    gc.collect()
+    assert not facts
+
+
+def test_only_runs_that_our_own_work_delays_are_left_out_of_the_latency(watch, monkeypatch):
+    engine, model = watch(runs=0)
+    monkeypatch.setattr("layerscope.service.network_log.monotonic_ns", iter([1000, 1100]).__next__)
+    with engine.process.own_work():
+        pass
+    for start, end in [(0, 900), (950, 1050), (0, 100_000), (1200, 1300)]:
+        model._log.record_inference(start, end, False)
+    assert model._log.poll()[0]["profiled"].tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("body", "failure"),
+    [
+        ("pass", None),
+        ("raise OSError('no slot')", "no slot"),
+        ("import os; os.abort()", "crashed"),
+    ],
+)
+def test_a_trial_cannot_harm_the_program(tmp_path, monkeypatch, body, failure):
+    (library := tmp_path / "trial_module.py").write_text(f"def trial():\n    {body}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    trial = types.FunctionType((lambda: None).__code__, {"__name__": "trial_module"}, "trial")
+    found = try_in_subprocess(trial, library)
+    assert found is None if failure is None else failure in found

@@ -20,44 +20,27 @@ class Model:
 """
 
 _BACKEND = """
-from time import monotonic_ns
-from layerscope.engine.patches import Patches
-from layerscope.engine.backend import EngineBackend
-from layerscope.records.network import Layer, Network
-from layerscope.records.tables import EXECUTIONS, make_table
+from layerscope.engine import EngineBackend, Layer, Network, ObjectMap, WatchedModel, make_executions
 
-class Watched:
-    def __init__(self, watcher):
-        self.recorder = watcher.add_network(Network(name="toy", layers=(Layer(name="add"),), warmup=0))
-        self.runs = []
-        self.window = watcher.add_window(stop=self.stop, forked=self.runs.clear)
+class Watched(WatchedModel):
+    def start_profiler(self, call):
+        return True
 
-    def stop(self):
-        numbers, starts = zip(*self.runs)
-        table = make_table(EXECUTIONS, start=starts, duration=1, inference=range(len(starts)))
-        self.recorder.record_layers(table, numbers)
-        self.runs.clear()
+    def read_layers(self, call):
+        return make_executions(start=[call.start_ns], duration=[1])
 
 class ToyBackend(EngineBackend):
     id = "toy"
     engine_modules = ("toy_engine",)
 
     def watch(self, module, watcher):
-        def hook(run):
-            def timed(model, value):
-                watched = model.watched = getattr(model, "watched", None) or Watched(watcher)
-                profiled = watched.window.due and watched.window.enter()
-                start, result, end = monotonic_ns(), run(model, value), monotonic_ns()
-                number = watched.recorder.record_inference(start, end, profiled)
-                if profiled:
-                    watched.runs.append((number, start))
-                    watched.window.leave()
-                return result
-            return timed
+        models = ObjectMap()
 
-        patches = Patches()
-        patches.wrap(module.Model, "run", hook)
-        return patches.undo
+        def find(arguments, named):
+            network = Network(name="toy", layers=(Layer(name="add"),), warmup=0)
+            return models.get(id(arguments[0])) or models.put(arguments[0], Watched(watcher, network))
+
+        watcher.time_runs(module.Model, "run", find)
 """
 
 

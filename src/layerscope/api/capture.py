@@ -7,8 +7,7 @@ from layerscope.analysis.grouping import By
 from layerscope.analysis.runs import Warmup
 from layerscope.analysis.shape_groups import Phase
 from layerscope.analysis.summarise import summarise
-from layerscope.api.readers import read_profile
-from layerscope.backends.onnxruntime.annotate import reader_with_model
+from layerscope.api.readers import read_profile, reader_with_model
 from layerscope.exports import export
 from layerscope.formats.capture import write_capture
 from layerscope.formats.output import PathLike, replacing

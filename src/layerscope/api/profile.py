@@ -68,16 +68,17 @@ class Profile:
 def profile(
     path: PathLike,
     *,
-    layer_runs: int = LayerSchedule.runs,
-    layer_seconds: float = LayerSchedule.seconds,
+    layer_runs: int | None = None,
+    layer_seconds: float | None = None,
     layer_period: float | None = None,
     connect: ConnectLike = None,
     stack_rate: float = DEFAULT_RATE,
 ) -> Profile:
     """Record scopes, counters, engines and child processes to `path`, for the length of a `with` block.
 
-    Each model gets layer detail for its first `layer_runs` runs or `layer_seconds`, whichever ends
-    sooner, and again after each `layer_period` seconds if that is given. Every inference is timed.
+    Every inference is timed, and a random few also get layer times. If a `layer_` argument is given, each
+    model instead gets layer times for its first `layer_runs` runs (100) or `layer_seconds` (10), whichever
+    ends sooner, and again after each `layer_period` seconds.
     With `connect`, the profile also streams to gatord or `layerscope listen`.
     Python stacks are sampled `stack_rate` times a second; 0 turns that off.
     """

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from layerscope.armnn import profiler_output
 from layerscope.armnn.stream import file_reader
-from layerscope.errors import FormatError
+from layerscope.backends.onnxruntime.annotate import describe_with_model
+from layerscope.errors import FormatError, UsageError
 from layerscope.formats.balance import imbalances
-from layerscope.formats.profiles import ProfileFormat, engine_formats
+from layerscope.formats.profiles import ProfileFormat, engine_formats, onnxruntime
 from layerscope.formats.profiles import capture as own_capture
 from layerscope.formats.scratch import scratch_folder
 from layerscope.formats.source import Source
@@ -50,6 +51,19 @@ def read_profile(
     # Our own captures were checked when they were imported, or count their losses as they are recorded.
     notes += [] if found is own_capture.FORMAT else imbalances(capture)
     return replace(capture, notes=[*capture.notes, *notes])
+
+
+def reader_with_model(path: Path, model: Path) -> Callable[[ProfileFormat, Source], CaptureData]:
+    describe = describe_with_model(path, model)
+
+    def read(format: ProfileFormat, file: Source) -> CaptureData:
+        if format is not onnxruntime.FORMAT:
+            raise UsageError(
+                f"--model is for ONNX Runtime's JSON profiles, and {path} is not one. Leave it out."
+            )
+        return onnxruntime.read_events(file, describe)
+
+    return read
 
 
 def _recognise(source: Source) -> ProfileFormat | None:

@@ -20,7 +20,7 @@ from layerscope.unmocked import unmocked
 
 if TYPE_CHECKING:
     from layerscope.attach.process_capture import ProcessCapture
-    from layerscope.engine.watching import Watcher
+    from layerscope.engine.watching import WatchedProcess
     from layerscope.records.network import Network
     from layerscope.runtime.registry import BackendRegistry
     from layerscope.service.network_log import NetworkLog
@@ -61,7 +61,7 @@ class Agent:
         self.paused = self.closed = self._forked = self._starting = False
         self.part: ProcessCapture | None = None
         self._registry = registry
-        self._watcher: Watcher | None = None
+        self._watched: WatchedProcess | None = None
         self._lock = threading.RLock()
         self._hook = ImportHook(
             [*settings.engine_modules, *OPAQUE_ENGINES, _POOL_MODULE, _FREEZEGUN], self._imported
@@ -105,15 +105,15 @@ class Agent:
             self.paused = paused
             switch.set_recording(not paused)
             self._stacks.set_paused(paused)
-            if self._watcher:
-                self._watcher.set_paused(paused)
+            if self._watched:
+                self._watched.set_paused(paused)
             if self.part:
                 self.part.set_paused(paused)
 
     def flush(self) -> None:
-        """Write everything so far, including the layers that engines still hold."""
-        if self._watcher:
-            self._watcher.close_windows()
+        """Write everything so far, the layers that are still being read too."""
+        if self._watched:
+            self._watched.flush()
         if self.part:
             self._stacks.hurry()
             self.part.flush()
@@ -132,7 +132,7 @@ class Agent:
             if not self.part and not self.has_ended():
                 with _harmless():
                     self._stacks.write_alone(self.settings.path)
-            steps = [*self._undo, *([self._watcher.close] if self._watcher else [])]
+            steps = [*self._undo, *([self._watched.close] if self._watched else [])]
             # The leader's end is the file's last block, so that a file cut anywhere reads as incomplete.
             steps += [self.control.end] if self.control and self.leads else []
             for step in (*steps, *([self.part.close] if self.part else [])):
@@ -161,8 +161,8 @@ class Agent:
         if not self._forked:
             exits.call_before_os_exit(self.close)
         self._forked, self._starting, self.paused = True, False, False
-        if self._watcher:
-            self._watcher.restart_in_child()
+        if self._watched:
+            self._watched.restart_in_child()
 
     def _close_before_signal(self) -> None:
         """On another thread, since a signal handler may have interrupted code that holds one of our locks."""
@@ -220,24 +220,28 @@ class Agent:
                 return
             from layerscope.engine.backend import engines_among
 
-            watcher = self._watch()
+            watcher = self._watch().watcher
             for backend in engines_among(self._backends()):
                 if name in backend.engine_modules:
                     with watcher.guard:
-                        watcher.at_close(backend.watch(module, watcher))
+                        backend.watch(module, watcher)
 
-    def _watch(self) -> "Watcher":
+    def _watch(self) -> "WatchedProcess":
         from layerscope.engine.schedule import LayerSchedule
-        from layerscope.engine.watching import Watcher
+        from layerscope.engine.watching import WatchedProcess
 
         with self._lock:
-            if not self._watcher:
+            if not self._watched:
                 schedule = LayerSchedule(**self.settings.schedule)
-                self._watcher = Watcher(
-                    add_network=self._add_network, adopt=self._adopt, window=schedule, note=self._note
+                self._watched = WatchedProcess(
+                    add_network=self._add_network,
+                    adopt=self._adopt,
+                    schedule=schedule,
+                    note=self._note,
+                    replay_folder=self.control.replay_folder if self.control else None,
                 )
-                self._watcher.set_paused(self.paused)
-            return self._watcher
+                self._watched.set_paused(self.paused)
+            return self._watched
 
     def _add_network(self, network: "Network") -> "NetworkLog":
         from layerscope.service.network_log import NetworkLog

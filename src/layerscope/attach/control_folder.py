@@ -37,6 +37,7 @@ class ControlFolder:
         self._folder = Path(folder)
         self._state = self._folder / "state"
         self._removal = ExitStack()
+        self.replay_folder = self._folder / "replays"
 
     @classmethod
     def create(cls, settings: Settings) -> Self:
@@ -103,12 +104,20 @@ class ControlFolder:
         ]
 
     def end(self) -> None:
-        """Ask the processes that are still running to finish their parts, and wait a while for them."""
+        """Ask the processes that are still running to finish their parts, and wait a while for them.
+
+        Then measure the models that they have asked to have replayed.
+        """
         deadline = monotonic() + _LONGEST_WAIT_SECONDS
         with self._removal, suppress(OSError):
             self._state.unlink()
             while self._anyone_writing() and monotonic() < deadline:
                 pause(0.01)
+            if self.replay_folder.exists():
+                # Most profiles need no replay, and every recorded process imports this module.
+                from layerscope.attach.replay import replay_models
+
+                replay_models(self.replay_folder, Path(self.join().path))
         remove_leftovers()  # Those of the program's processes that were killed.
 
     def _anyone_writing(self) -> bool:

@@ -1,160 +1,120 @@
-"""Layer windows: the stretches in which an engine's profiler is on for one of a program's models."""
+"""Chooses which of a program's runs get layer times."""
 
 import math
-import threading
-from collections.abc import Callable
+import random
+import sys
 from dataclasses import dataclass
 from time import monotonic
 
 from layerscope.errors import UsageError
 
-Action = Callable[[], object]
-
-_LONGEST_WAIT_SECONDS = 2.0
+_BUDGET_SHARE = 0.01
+"""Of the program's time. With the samplers, `record` then costs under 2%."""
+_FIRST_CREDIT_SECONDS, _MOST_CREDIT_SECONDS = 0.1, 0.25
+_SHORTEST_GAP, _USUAL_GAP, _RUNS_PER_GAP = 2, 25, 10
+"""The mean gap between profiled runs is a tenth of the runs so far, between those two limits."""
+_ROWS_BEFORE_THINNING = 500_000
+_FIXED_SAMPLES = 2
+_NEVER = sys.maxsize
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerSchedule:
-    """For how long each model gets layer detail. After that only whole inferences are timed."""
+    """By default, profiled runs are chosen at random through the program's life.
 
-    runs: int = 100
-    """0 means no layer detail: leave the engine's profiler alone."""
-    seconds: float = 10.0
-    period: float | None = None
-    """Take layer detail again this often, through a long run."""
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.runs, int) or self.runs < 0:
-            raise UsageError(f"Cannot take layer detail from {self.runs!r} runs. Give 0 or more.")
-        for seconds in (self.seconds, 1 if self.period is None else self.period):
-            if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
-                raise UsageError(f"A time for layer detail cannot be {seconds!r}. Give seconds, above 0.")
-
-
-class Window:
-    """One model's windows. Get it from `Watcher.add_window`, and put each run through it:
-
-    if window.due and window.enter():
-        try: ...run with the profiler on...
-        finally: window.leave()
-    else: ...run plainly...
-
-    `start` and `stop` are called in turn, never during a run that has entered.
+    If any field is given, each model's first `runs` runs are profiled instead, for at most `seconds`, and
+    again after each pause of `period` seconds.
     """
 
-    def __init__(
-        self,
-        limits: LayerSchedule,
-        attempt: Callable[[Action], bool],
-        held: "set[Window]",
-        start: Action | None,
-        stop: Action,
-        forked: Action | None,
-        any_thread: bool,
-        restartable: bool,
-    ) -> None:
-        self._limits, self._attempt, self._held = limits, attempt, held
-        self._start, self._stop, self._forked, self._any_thread = start, stop, forked, any_thread
-        self._restartable = restartable
-        self._finished = not limits.runs
-        self.paused = False
-        self.count = 0
-        """How many windows have opened. It is 1 when `start` is first called."""
-        self._reset()
+    runs: int | None = None
+    """0 leaves the engine's profiler alone."""
+    seconds: float | None = None
+    period: float | None = None
 
-    def _reset(self) -> None:
-        self.due = not self._finished
-        """Whether the next run may be profiled. This is all that a plain run pays for."""
-        self.is_open = False
-        self._changed = threading.Condition()
-        self._inside: list[int] = []
-        self._runs_left = self._paused_runs_left = 0
-        self._deadline = self._next_due = math.inf
+    def __post_init__(self) -> None:
+        if self.runs is not None and (not isinstance(self.runs, int) or self.runs < 0):
+            raise UsageError(f"Cannot take layer detail from {self.runs!r} runs. Give 0 or more.")
+        for seconds in (self.seconds, self.period):
+            if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+                raise UsageError(f"A time for layer detail cannot be {seconds!r}. Give seconds, above 0.")
 
-    def enter(self) -> bool:
-        """Whether this run is profiled. It opens the window if need be. After True, call `leave`."""
-        with self._changed:
-            if self._is_spent() and threading.get_ident() not in self._inside:
-                # Without this wait, threads that always overlap would keep the profiler on for ever.
-                self._changed.wait_for(lambda: not (self._inside and self._is_spent()), _LONGEST_WAIT_SECONDS)
-                self._close_if_spent()
-            if not self.is_open and not (
-                self.due and not (self.paused and self._restartable) and self._open()
-            ):
-                return False
-            self._count_run()
-            self._inside.append(threading.get_ident())
-            return True
+    @property
+    def is_random(self) -> bool:
+        return self == LayerSchedule()
 
-    def leave(self) -> None:
-        """The run has ended, and has been recorded. The window closes here if it is spent."""
-        with self._changed:
-            if (thread := threading.get_ident()) in self._inside:
-                self._inside.remove(thread)
-            self._close_if_spent()
-            self._changed.notify_all()
 
-    def close(self) -> None:
-        """Close the window now or, if runs are under way, when they end. It may be due again."""
-        with self._changed:
-            self._runs_left = 0
-            self._close_if_spent()
+class Budget:
+    """The time that profiling may still take in this process. It is negative after a costly run."""
 
-    def finish(self) -> None:
-        """Close it for good, waiting a little for runs on other threads."""
-        with self._changed:
-            self._finished, self._runs_left = True, 0
-            if threading.get_ident() not in self._inside:
-                self._changed.wait_for(lambda: not self._inside, _LONGEST_WAIT_SECONDS)
-            self._close_if_spent()
-            self.due = self.is_open
+    def __init__(self) -> None:
+        self.random = random.Random()  # Not the module's generator, which is the program's.
+        self.rows = 0
+        """The layer calls that have been stored."""
+        self._seconds, self._checked_at = _FIRST_CREDIT_SECONDS, monotonic()
 
-    def tick(self) -> None:
-        """Called from the background, so that time counts while the program is idle."""
-        if monotonic() >= self._next_due and not self._finished:
-            self._next_due, self.due = math.inf, True
-        elif self._any_thread and self._is_spent():
-            with self._changed:
-                self._close_if_spent()
+    def balance(self) -> float:
+        now = monotonic()
+        earned, self._checked_at = (now - self._checked_at) * _BUDGET_SHARE, now
+        self._seconds = min(self._seconds + earned, _MOST_CREDIT_SECONDS)
+        return self._seconds
 
-    def after_fork(self) -> None:
-        """What the engine's profiler holds is the parent's to report."""
-        self._held.discard(self)
-        if self._forked is None or not self._attempt(self._forked):
-            self._finished = True
-        self._reset()
+    def spend(self, seconds: float) -> None:
+        self._seconds = self.balance() - seconds
 
-    def _is_spent(self) -> bool:
-        return self.is_open and (self._runs_left <= 0 or monotonic() >= self._deadline)
 
-    def _open(self) -> bool:
-        self.count += 1
-        if self._start and not self._attempt(self._start):
-            self._finished, self.due = True, False
-            return False
-        self.is_open = True
-        self._runs_left = self._paused_runs_left = self._limits.runs
-        self._deadline = math.inf
-        self._held.add(self)
+class RandomRuns:
+    """Chooses among the runs of one class of input shapes.
+
+    The first run and the third, which is warm, are always chosen. After that the gaps are geometric, so that
+    every run is as likely as the next and the choice cannot fall in step with the program's own period.
+    """
+
+    def __init__(self, budget: Budget) -> None:
+        self.countdown = 0
+        """The runs to pass over before `choose` is called. The caller counts it down."""
+        self._budget, self._began = budget, monotonic()
+        self._runs = self._samples = 0
+
+    @property
+    def is_charged(self) -> bool:
+        """The fixed runs also set the profiler up. Paying for that would leave a short program no others."""
+        return self._samples > _FIXED_SAMPLES
+
+    def choose(self) -> bool:
+        self._samples += 1
+        self._runs += 1
+        self.countdown = 1 if self._samples < _FIXED_SAMPLES else self._draw_gap()
+        self._runs += self.countdown
         return True
 
-    def _count_run(self) -> None:
-        """Programs warm up in a pause. That must not use the window up, nor fill the profiler without end."""
-        if self.paused and self._paused_runs_left:
-            self._paused_runs_left -= 1
-        else:
-            self._runs_left -= 1
-            self._deadline = min(self._deadline, monotonic() + self._limits.seconds)
+    def _draw_gap(self) -> int:
+        budget = self._budget
+        mean = min(max(self._runs / _RUNS_PER_GAP, _SHORTEST_GAP), _USUAL_GAP)
+        # Memory then grows only with the square root of a long program's runs.
+        mean *= max(budget.rows / _ROWS_BEFORE_THINNING, 1)
+        runs_per_second = self._runs / max(monotonic() - self._began, 1e-6)
+        mean = max(mean, -budget.balance() / _BUDGET_SHARE * runs_per_second)
+        return int(budget.random.expovariate(-math.log1p(-1 / mean)))
 
-    def _close_if_spent(self) -> None:
-        if self._inside or not self._is_spent():
-            return
-        self.is_open = False
-        try:
-            self._finished |= not self._attempt(self._stop)
-        finally:
-            # Only now, so that no run is timed as plain while the profiler is being stopped.
-            self.due = False
-            self._held.discard(self)
-        if self._limits.period:
-            self._next_due = monotonic() + self._limits.period
+
+class FirstRuns:
+    """Chooses a model's runs as a LayerSchedule with any field given asks."""
+
+    is_charged = False
+
+    def __init__(self, schedule: LayerSchedule) -> None:
+        self._runs = 100 if schedule.runs is None else schedule.runs
+        self._seconds, self._period = schedule.seconds or 10.0, schedule.period
+        self.countdown = 0 if self._runs else _NEVER
+        self._left, self._ends, self._next_begins = 0, 0.0, 0.0
+
+    def choose(self) -> bool:
+        now = monotonic()
+        if now >= self._next_begins:
+            self._left, self._ends = self._runs, now + self._seconds
+        if is_chosen := self._left > 0 and now < self._ends:
+            self._left -= 1
+            self._next_begins = (self._ends if self._left else now) + (self._period or math.inf)
+        else:
+            self.countdown = 0 if self._period else _NEVER
+        return is_chosen

@@ -1,30 +1,74 @@
 """What a backend is given when it records a program's own use of an engine."""
 
 import logging
-import math
 import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from time import monotonic_ns
 from types import TracebackType
+from typing import Any, Protocol
 
-from layerscope.engine.schedule import Action, LayerSchedule, Window
+from layerscope.engine.patches import Patches
+from layerscope.engine.schedule import Budget, LayerSchedule
 from layerscope.records.network import Network
 from layerscope.runtime.unwatched import unwatched
 from layerscope.service.network_log import NetworkLog
 from layerscope.service.threads import start_thread
 
-_TICK_SECONDS = 0.1
-_LONGEST_SHUTDOWN_SECONDS = 30.0
+Action = Callable[[], object]
+Function = Callable[..., Any]
+Arguments = tuple[Any, ...]
+Named = dict[str, Any]
+
+_LONGEST_WAIT_SECONDS = 30.0
 _MOST_WARNINGS = 20
+_MOST_WAITING_JOBS = 32
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False)
+class Call:
+    """One of the program's calls of its engine. For a method, the first argument is the object."""
+
+    function: Function
+    arguments: Arguments
+    named: Named
+    start_ns: int = 0
+    end_ns: int = 0
+    """0 until the call has returned, and so also if it has raised an error."""
+    result: Any = None
+    data: Any = None
+    """For the backend to keep what it needs from one step of profiling to the next."""
+
+    def argument(self, position: int, name: str) -> Any:
+        """None if it was not given."""
+        return self.arguments[position] if position < len(self.arguments) else self.named.get(name)
+
+    def set_argument(self, position: int, name: str, value: Any) -> None:
+        if position < len(self.arguments):
+            self.arguments = (*self.arguments[:position], value, *self.arguments[position + 1 :])
+        else:
+            self.named = self.named | {name: value}
+
+    def make(self) -> Any:
+        """Call the function and time it."""
+        self.start_ns = monotonic_ns()
+        self.result = self.function(*self.arguments, **self.named)
+        self.end_ns = monotonic_ns()
+        return self.result
+
+
+class Runner(Protocol):
+    def run(self, function: Function, arguments: Arguments, named: Named) -> Any: ...
+
+
 class Guard:
-    """A `with` block whose faults never reach the program. Each is told once."""
+    """A `with` block whose errors never reach the program. Each is reported once."""
 
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
@@ -36,191 +80,202 @@ class Guard:
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
         if not isinstance(error, Exception):
             return False
-        text = f"Part of the profile is missing, because recording failed: {error!r}"
-        if text not in self._told and len(self._told) < _MOST_WARNINGS:
-            self._told.add(text)
-            log.warning("%s", text)
-            log.debug("The failure:", exc_info=error)
-            with suppress(Exception):
+        with suppress(Exception):
+            text = f"Part of the profile is missing, because recording failed: {error!r}"
+            if text not in self._told and len(self._told) < _MOST_WARNINGS:
+                self._told.add(text)
+                log.warning("%s", text)
+                log.debug("The failure:", exc_info=error)
                 self._note(text)
         return True
 
 
 class Watcher:
-    def __init__(
+    """Its hooks pass layerscope's own calls straight through, and are removed when the profile ends."""
+
+    def __init__(self, process: "WatchedProcess") -> None:
+        self._process, self._patches = process, Patches()
+        self.guard = Guard(process.note)
+        """Put a hook's work inside `with watcher.guard:`, so that an error costs only the profile."""
+        self.at_close(self._patches.undo)
+
+    @property
+    def is_watching(self) -> bool:
+        """False inside layerscope's own use of an engine, and once the profile has ended."""
+        return self._process.active and not unwatched.depth
+
+    @property
+    def wants_layers(self) -> bool:
+        """False if the user has asked for latency alone."""
+        return self._process.schedule.runs != 0
+
+    def time_runs(self, owner: Any, name: str, find: Callable[[Arguments, Named], Runner | None]) -> None:
+        """Record each call of a function as an inference of the WatchedModel that `find` returns, if any."""
+        process, guard = self._process, self.guard
+
+        def hooked(original: Function) -> Function:
+            def hook(*arguments: Any, **named: Any) -> Any:
+                model = None
+                if process.active and not unwatched.depth:
+                    try:  # Entering the guard would take longer than all the rest.
+                        model = find(arguments, named)
+                    except Exception:
+                        with guard:
+                            raise
+                return model.run(original, arguments, named) if model else original(*arguments, **named)
+
+            return hook
+
+        self._patches.wrap(owner, name, hooked)
+
+    def hook(
         self,
+        owner: Any,
+        name: str,
         *,
-        add_network: Callable[[Network], NetworkLog],
-        adopt: Callable[[NetworkLog], None],
-        window: LayerSchedule,
-        note: Callable[[str], None],
+        before: Callable[[Call], object] | None = None,
+        after: Callable[[Call], object] | None = None,
     ) -> None:
-        self.window = window
-        self.note = note
-        """Puts a sentence at the head of the report."""
-        self.guard = Guard(note)
-        self.active = True
-        """False once the profile has ended, for hooks that could not be taken away."""
-        self._add_network, self._adopt = add_network, adopt
-        self._paused = self._closed = False
-        self._recorders: weakref.WeakSet[NetworkLog] = weakref.WeakSet()
-        self._windows: weakref.WeakSet[Window] = weakref.WeakSet()
-        # An open window outlives the program's last use of its model, or its layers would be lost.
-        self._open_windows: set[Window] = set()
-        self._at_close: list[Action] = []
-        self._after_fork: list[Action] = []
-        self._reset_background()
+        """Call `before` ahead of each call of a function, and `after` once it returns. Both are guarded."""
 
-    def add_network(self, network: Network) -> NetworkLog:
-        recorder = self._add_network(network)
-        with self._lock:
-            recorder.paused = self._paused
-            recorder.slow_until(math.inf if self._slowing else 0)
-            self._recorders.add(recorder)
-        return recorder
+        def hooked(original: Function) -> Function:
+            def hook(*arguments: Any, **named: Any) -> Any:
+                if not self.is_watching:
+                    return original(*arguments, **named)
+                call = Call(original, arguments, named)
+                if before:
+                    self.attempt(lambda: before(call))
+                call.make()
+                if after:
+                    self.attempt(lambda: after(call))
+                return call.result
 
-    def add_window(
-        self,
-        *,
-        stop: Action,
-        start: Action | None = None,
-        forked: Action | None = None,
-        any_thread: bool = True,
-        restartable: bool = False,
-        limits: LayerSchedule | None = None,
-    ) -> Window:
-        """The windows of one model. `start` turns its profiler on; `stop` turns it off and records.
+            return hook
 
-        Without `any_thread`, an idle window is not closed from the background. In a forked child,
-        `forked` must discard what the profiler holds, and a window is then due; with no `forked`, the
-        child takes no layer detail from this model. If any of the three fails, no window opens again.
-        A `restartable` profiler is off outside its windows, so none opens while the profile is paused.
-        """
-        window = Window(
-            limits or self.window,
-            self.attempt,
-            self._open_windows,
-            start,
-            stop,
-            forked,
-            any_thread,
-            restartable,
-        )
-        with self._lock:
-            window.paused = self._paused
-            self._windows.add(window)
-        self._start_background()
-        return window
+        self._patches.wrap(owner, name, hooked)
+
+    def note(self, text: str) -> None:
+        """Put a sentence at the head of the report."""
+        self._process.note(text)
 
     def attempt(self, action: Action) -> bool:
-        """Do some work of ours, guarded and unwatched. Return whether it succeeded."""
+        """Do some work of ours, guarded and unseen by the hooks. Return whether it succeeded."""
         with self.guard, unwatched:
             action()
             return True
         return False
 
     def later(self, action: Action) -> None:
-        """Do slow work, such as parsing a profile, off the program's threads and before the capture ends."""
-        if self._closed:
-            self.attempt(action)
-            return
-        self._jobs.put(action)
-        self._start_background()
-
-    @contextmanager
-    def slowing_runs(self) -> Iterator[None]:
-        """For work that holds the GIL for long. No run that overlaps it counts towards a latency."""
-        try:
-            self._count_slowing(1)
-            yield
-        finally:
-            self._count_slowing(-1)
+        """Attempt slow work off the program's threads, and before the capture ends."""
+        self._process.later(action)
 
     def at_close(self, action: Action) -> None:
-        """Call `action` when the profile ends, after the windows have closed. The last given goes first."""
-        self._at_close.append(action)
+        """Attempt `action` when the profile ends. The last that was given goes first."""
+        self._process.closing_actions.append(action)
 
     def after_fork(self, action: Action) -> None:
-        """Call `action` in each forked child, before the windows' own `forked`."""
-        self._after_fork.append(action)
+        """Attempt `action` in each forked child."""
+        self._process.forking_actions.append(action)
+
+
+class WatchedProcess:
+    """What the engines' hooks in one process share. The code that starts and ends a profile controls it."""
+
+    _thread_ended: threading.Event | None
+
+    def __init__(
+        self,
+        *,
+        add_network: Callable[[Network], NetworkLog],
+        adopt: Callable[[NetworkLog], None],
+        schedule: LayerSchedule,
+        note: Callable[[str], None],
+        replay_folder: Path | None = None,
+    ) -> None:
+        self.schedule, self.note, self.replay_folder = schedule, note, replay_folder
+        self.active = True
+        self.closing_actions: list[Action] = []
+        self.forking_actions: list[Action] = []
+        self.models: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Its WatchedModels."""
+        self.watcher = Watcher(self)
+        self._add_network, self._adopt = add_network, adopt
+        self._paused = False
+        self._logs: weakref.WeakSet[NetworkLog] = weakref.WeakSet()
+        self._start_afresh()
+
+    def add_network(self, network: Network) -> NetworkLog:
+        added = self._add_network(network)
+        with self._lock:
+            added.paused = self._paused
+            added.mark_own_work(self._own_work > 0)
+            self._logs.add(added)
+        return added
+
+    def later(self, action: Action) -> None:
+        with self._lock, self.watcher.guard:
+            if self.active and not self._thread_ended:
+                self._thread_ended = start_thread(self._work)
+        if self.active and self._thread_ended and self._jobs.qsize() < _MOST_WAITING_JOBS:
+            self._jobs.put(action)
+        else:
+            self.watcher.attempt(action)
+
+    @contextmanager
+    def own_work(self) -> Iterator[None]:
+        """For work that holds the GIL. A run that it delays noticeably is left out of the latency."""
+        try:
+            self._count_own_work(1)
+            yield
+        finally:
+            self._count_own_work(-1)
 
     def set_paused(self, paused: bool) -> None:
         with self._lock:
             self._paused = paused
-            for recorder in self._recorders:
-                recorder.paused = paused
-            for window in self._windows:
-                window.paused = paused
+            for each in self._logs:
+                each.paused = paused
 
-    def close_windows(self) -> None:
-        """Record the layers that the engines' profilers hold now."""
-        for window in self._open_windows.copy():
-            window.close()
-        if self._thread_ended:
+    def flush(self) -> None:
+        """Wait for the layers of the runs so far."""
+        if self.active and self._thread_ended:
             done = threading.Event()
-            self.later(done.set)
-            done.wait(_LONGEST_SHUTDOWN_SECONDS)
+            self._jobs.put(done.set)
+            done.wait(_LONGEST_WAIT_SECONDS)
 
     def close(self) -> None:
         self.active = False
-        for window in self._every_window():
-            window.finish()
         if self._thread_ended:
             self._jobs.put(None)
-            self._thread_ended.wait(_LONGEST_SHUTDOWN_SECONDS)
-        while self._at_close or not self._jobs.empty():
-            if action := self._at_close.pop() if self._jobs.empty() else self._jobs.get():
-                self.attempt(action)
-        self._closed = True
+            self._thread_ended.wait(_LONGEST_WAIT_SECONDS)
+        while self.closing_actions:
+            self.watcher.attempt(self.closing_actions.pop())
         self.set_paused(True)
 
     def restart_in_child(self) -> None:
-        """The parent's threads are gone, and its locks may be held."""
-        self._reset_background()
-        self.set_paused(False)  # The child finds out for itself, as it starts to record.
-        for recorder in list(self._recorders):
-            recorder.slow_until(0)
-            recorder.move_on_next_use(self._adopt_in_child)
-        for action in self._after_fork:
-            self.attempt(action)
-        for window in self._every_window():
-            window.after_fork()
+        """After a fork, the parent's threads are gone and its locks may be held."""
+        self._start_afresh()
+        self.set_paused(False)  # The child learns of a pause by itself, when it starts to record.
+        for each in list(self._logs):
+            each.mark_own_work(False)
+            each.move_on_next_use(self._adopt)
+        for action in (*self.forking_actions, *(model._start_afresh for model in self.models)):
+            self.watcher.attempt(action)
 
-    def _count_slowing(self, change: int) -> None:
+    def _count_own_work(self, change: int) -> None:
         with self._lock:
-            self._slowing += change
-            for recorder in self._recorders:
-                recorder.slow_until(math.inf if self._slowing else monotonic_ns())
+            self._own_work += change
+            for each in self._logs:
+                each.mark_own_work(self._own_work > 0)
 
-    def _adopt_in_child(self, recorder: NetworkLog) -> None:
-        self._start_background()
-        self._adopt(recorder)
-
-    def _every_window(self) -> list[Window]:
-        with self._lock:
-            return list(self._windows)
-
-    def _reset_background(self) -> None:
+    def _start_afresh(self) -> None:
+        self.budget = Budget()
         self._lock = threading.RLock()
-        self._slowing = 0
+        self._own_work = 0
         self._jobs: queue.SimpleQueue[Action | None] = queue.SimpleQueue()
-        self._thread_ended: threading.Event | None = None
-
-    def _start_background(self) -> None:
-        with self._lock, self.guard:
-            if self.active and not self._thread_ended:
-                self._thread_ended = start_thread(self._work)
+        self._thread_ended = None
 
     def _work(self) -> None:
-        while self._work_once():
-            pass
-
-    def _work_once(self) -> bool:
-        """A function of its own, so that no model is kept alive between turns."""
-        with suppress(queue.Empty):
-            if (action := self._jobs.get(timeout=_TICK_SECONDS)) is None:
-                return False
-            self.attempt(action)
-        for window in self._every_window():
-            window.tick()
-        return True
+        while action := self._jobs.get():
+            self.watcher.attempt(action)
+            del action  # It may hold a model that the program has finished with.

@@ -1,5 +1,8 @@
 """Numbers and names as people read them, for messages and reports."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 UNKNOWN = "–"
 
 
@@ -42,3 +45,9 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def tally(names: Iterable[str]) -> str:
+    """The commonest first: `ADD ×3, MUL`."""
+    counts = Counter(names).most_common()
+    return ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in counts)

@@ -9,13 +9,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from layerscope.records.definitions import CounterKind, Definition, Label, Loss, Machine, Note, Series, Track
-from layerscope.records.network import Averages, InputShape, Layer, Network
+from layerscope.records.network import Averages, InputShape, Layer, Network, Replay
 from layerscope.records.stacks import Function, Stack
 from layerscope.records.tables import TABLES, Table, kind_of
 
 Item = Definition | Table
 """What flows from a source to a sink."""
 
+_FOUND_BY_REPLAY = ("layers", "connections", "removed", "resolution_ns")
 _LOST_NAME = "<name lost>"
 _ID_COLUMNS = {
     Track: "track",
@@ -109,6 +110,8 @@ class CaptureBuilder:
             case InputShape():
                 position = self._position("network", writer, item.network)
                 self._shapes.setdefault(position, {})[item.id] = replace(item, network=position)
+            case Replay():
+                self._add_replay(item)
             case Loss():
                 self._losses.append(item)
             case Note():
@@ -148,6 +151,16 @@ class CaptureBuilder:
         function = None if stack.function is None else self._position("function", writer, stack.function)
         position = self._position("stack", writer, stack.id)
         self._defined["stack"][position] = Stack(id=position, parent=parent, function=function)
+
+    def _add_replay(self, replay: Replay) -> None:
+        """It is written last, so its network is already known."""
+        found, networks = replay.network, self._defined["network"]
+        for position, own in enumerate(networks):
+            if own.replay_id == found.replay_id:
+                measured = {name: getattr(found, name) for name in _FOUND_BY_REPLAY if replay.averages}
+                networks[position] = replace(own, **measured, notes=own.notes + found.notes)
+                for each in replay.averages:
+                    self._averages.setdefault(position, {})[each.shape] = replace(each, network=position)
 
     def _add_table(self, table: Table, writer: int) -> None:
         if not len(table):

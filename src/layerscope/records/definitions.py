@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from layerscope.records.network import Averages, InputShape, Network, Stored
+from layerscope.records.network import Averages, InputShape, Network, Replay, Stored
 from layerscope.records.stacks import Function, Stack
 
 
@@ -81,5 +81,16 @@ class Note(Stored, frozen=True, kw_only=True, tag="note"):
 
 
 Definition = (
-    Machine | Track | Label | Series | Network | InputShape | Averages | Loss | Note | Function | Stack
+    Machine
+    | Track
+    | Label
+    | Series
+    | Network
+    | InputShape
+    | Averages
+    | Replay
+    | Loss
+    | Note
+    | Function
+    | Stack
 )

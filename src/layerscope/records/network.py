@@ -94,6 +94,8 @@ class Network(Stored, frozen=True, kw_only=True, tag="network"):
     """How many leading inferences were run as warm-up. None leaves it to be detected."""
     notes: tuple[str, ...] = ()
     """Sentences that a reader of this network's figures should see."""
+    replay_id: str | None = None
+    """Set if its layers are measured after the program has ended. They come in a Replay with this id."""
 
 
 class InputShape(Stored, frozen=True, kw_only=True, tag="shape"):
@@ -136,3 +138,11 @@ class Averages(Stored, frozen=True, kw_only=True, tag="averages"):
     """The source counts no inferences, so the layers' figures are totals."""
     replayed: bool = False
     """The runs were layerscope's own, on a copy of the program's inputs. They are not in the capture."""
+
+
+class Replay(Stored, frozen=True, kw_only=True, tag="replay"):
+    """The layers of a program's network, measured by another process on a copy of the program's inputs."""
+
+    network: Network
+    """As that process found it. Its `replay_id` says which of the capture's networks it describes."""
+    averages: tuple[Averages, ...] = ()

@@ -83,6 +83,15 @@ def make_table(dtype: np.dtype[np.void], **columns: ArrayLike) -> Table:
     return table
 
 
+def make_executions(**columns: ArrayLike) -> Table:
+    """A table of layer calls, from columns or scalars.
+
+    Give `start` and `duration` in nanoseconds of `time.monotonic_ns`, `track` (the native thread id), `layer`
+    (a position in the network's layers) and `inference`. `macs`, `bytes` and `self_time` are optional.
+    """
+    return make_table(EXECUTIONS, **columns)
+
+
 def split_by_inference(rows: Table) -> dict[int, Table]:
     return {int(rows["inference"][group[0]]): rows[group] for group in group_rows(rows["inference"])}
 

@@ -43,9 +43,9 @@ class Executable(ABC):
     def run_profiled(self, bound: Any) -> TimedRun:
         """One inference with the layer profiler on, timed without the backend's own bookkeeping."""
 
-    @abstractmethod
     def rehearse_profiled(self, bound: Any) -> None:
-        """Like `run_profiled`, but only to warm caches: `collect` leaves it out."""
+        """Like `run_profiled`, but only to warm caches: `collect` must leave it out."""
+        self.run(bound)
 
     def pause_profiler(self) -> None:  # noqa: B027 - most profilers cannot slow a plain run
         """Plain runs follow: make sure that they pay nothing for the profiler."""
@@ -54,9 +54,8 @@ class Executable(ABC):
     def collect(self, *, force: bool) -> Table | Averages | None:
         """Hand over the layer times of the `run_profiled` calls since the last hand-over.
 
-        This is called after each one: return None, unless `force`, to let a batch grow. In a table of
-        EXECUTIONS, `inference` counts those calls from 0, `track` is the native thread id, and `network`
-        is left 0. Averages cover every call so far.
+        This is called after each one: return None, unless `force`, to let a batch grow. In a table from
+        `make_executions`, `inference` counts those calls from 0. Averages cover every call so far.
         """
 
     def restart_averages(self) -> None:  # noqa: B027 - only an engine that gives Averages needs this
@@ -66,6 +65,5 @@ class Executable(ABC):
         """A model of `length` tiny layers in a row with the same settings, to calibrate the profiler on."""
         return None
 
-    @abstractmethod
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027 - a model may hold nothing but memory
         """Free the model and remove any temporary files."""

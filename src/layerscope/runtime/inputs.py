@@ -6,6 +6,7 @@ import shlex
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 from math import prod
 from numbers import Integral
@@ -97,9 +98,20 @@ def generate_inputs(specs: Sequence[InputSpec], request: InputRequest) -> Iterat
             continue
         tried.append(shapes)
         values = {s.name: given[s.name] if s.name in given else _values(s, specs, shapes) for s in specs}
-        tensors = tuple(Tensor(name=n, dtype=str(v.dtype), shape=v.shape) for n, v in values.items())
         notes = (f"Dynamic sizes took defaults: {' '.join(defaults)}",) if defaults else ()
-        yield Inputs(values=values, tensors=tensors, notes=notes)
+        yield Inputs(values=values, tensors=describe_arrays(values), notes=notes)
+
+
+def describe_arrays(arrays: Mapping[str, NDArray[Any]]) -> tuple[Tensor, ...]:
+    return tuple(
+        Tensor(name=name, dtype=_dtype_name(each.dtype), shape=each.shape) for name, each in arrays.items()
+    )
+
+
+@cache
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    """NumPy takes several microseconds to make it."""
+    return str(dtype)
 
 
 def refused_inputs(specs: Sequence[InputSpec], inputs: Inputs, reason: ModelError) -> ModelError:
@@ -122,9 +134,7 @@ def _is_dynamic(spec: InputSpec) -> bool:
 
 
 def _given_arrays(specs: Sequence[InputSpec], given: Any) -> dict[str, NDArray[Any]]:
-    if isinstance(given, str | os.PathLike):
-        given = read_arrays(given)
-    given = without_made_up_names(given)
+    given = read_inputs(given)
     if given is None or isinstance(given, Mapping):
         return {name: np.asarray(value) for name, value in (given or {}).items()}
     in_order = list(given) if isinstance(given, list | tuple) else [given]
@@ -134,14 +144,17 @@ def _given_arrays(specs: Sequence[InputSpec], given: Any) -> dict[str, NDArray[A
     return {spec.name: np.asarray(value) for spec, value in zip(specs, in_order, strict=True)}
 
 
-def without_made_up_names(given: Any) -> Any:
-    """np.savez numbers the arrays that it is given without names. Those are a list."""
+def read_inputs(given: Any) -> Any:
+    """What an InputRequest was given, with a path replaced by the arrays in that file."""
+    if isinstance(given, str | os.PathLike):
+        given = _read_arrays(given)
+    # np.savez numbers the arrays that it is given without names. Those are a list.
     if isinstance(given, Mapping) and given and list(given) == [f"arr_{at}" for at in range(len(given))]:
         return list(given.values())
     return given
 
 
-def read_arrays(path: str | os.PathLike[str]) -> Any:
+def _read_arrays(path: str | os.PathLike[str]) -> Any:
     try:
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):

@@ -23,7 +23,7 @@ _BATCH_SECONDS = 0.5
 _BATCH_TO_RESTART = 20
 """A batch lasts this many times as long as the engine took to start its profiler again."""
 
-_KNOWN_AFTER_A_PROFILE = ("layers", "connections", "removed", "laid_out", "resolution_ns")
+_KNOWN_AFTER_A_PROFILE = ("layers", "connections", "removed", "laid_out", "resolution_ns", "threads")
 
 
 class LoadedNetwork:

@@ -3,7 +3,9 @@
 import math
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
+from time import monotonic_ns
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,9 @@ MOST_WAITING_ROWS = 1 << 18
 MOST_LISTED_SHAPES = 1024
 """Beyond this many in one network, only the size of a new input shape is recorded."""
 _NO_TRACK = -1
+_MOST_OWN_WORK = 64
+_NOTICEABLE_DELAY = 0.05
+"""A run is not plain if our own work overlaps this much of it."""
 
 
 class ShapeTag(NamedTuple):
@@ -46,6 +51,7 @@ class NetworkLog(RunLog):
     def __init__(self, network: Network, emit: Callable[[Item], None]) -> None:
         self._paused = False
         self._slowed_until_ns = 0.0
+        self._own_work: deque[list[float]] = deque(maxlen=_MOST_OWN_WORK)
         self.closed = False
         self._lock = threading.RLock()
         self._shapes: dict[tuple[Tensor, ...], InputShape] = {}
@@ -73,9 +79,15 @@ class NetworkLog(RunLog):
     def paused(self, paused: bool) -> None:
         self._paused, self._plain_track = paused, _NO_TRACK
 
-    def slow_until(self, time_ns: float) -> None:
-        """Our own work delays the runs that start before then, so they count as profiled, not as plain."""
-        self._slowed_until_ns, self._plain_track = time_ns, _NO_TRACK
+    def mark_own_work(self, is_under_way: bool) -> None:
+        """Work of ours that holds the GIL has begun or ended. Runs that it delays count as profiled."""
+        if is_under_way == (self._slowed_until_ns == math.inf):
+            return
+        if is_under_way:
+            self._own_work.append([monotonic_ns(), math.inf])
+        else:
+            self._own_work[-1][1] = monotonic_ns()
+        self._slowed_until_ns, self._plain_track = self._own_work[-1][1], _NO_TRACK
 
     def describe(self, **changes: Any) -> None:
         """Change fields of the network's definition. Layers may only be appended."""
@@ -108,7 +120,7 @@ class NetworkLog(RunLog):
             self._meet(track)
         if self._paused:
             return NO_INFERENCE
-        number = self._keep(start_ns, end_ns, track, profiled or start_ns < self._slowed_until_ns, *shape)
+        number = self._keep(start_ns, end_ns, track, profiled or self._is_delayed(start_ns, end_ns), *shape)
         in_task = profiled and track >= FIRST_TASK_TRACK and number != NO_INFERENCE
         if in_task and len(self._made_in_tasks) < MOST_WAITING_ROWS:
             self._made_in_tasks[number] = threading.get_native_id(), track
@@ -151,6 +163,12 @@ class NetworkLog(RunLog):
         # Checked afterwards, since another thread may be changing them.
         if self._paused or start_ns < self._slowed_until_ns:
             self._plain_track = _NO_TRACK
+
+    def _is_delayed(self, start_ns: int, end_ns: int) -> bool:
+        if start_ns >= self._slowed_until_ns:
+            return False
+        overlap = sum(max(min(end, end_ns) - max(start, start_ns), 0) for start, end in list(self._own_work))
+        return overlap > _NOTICEABLE_DELAY * (end_ns - start_ns)
 
     def _move_if_asked(self) -> None:
         with self._lock:

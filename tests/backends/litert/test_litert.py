@@ -1,5 +1,6 @@
 """What is particular to LiteRT: alignment, partial delegation, signatures, and an ABI that drifts."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 import layerscope as ls
 from layerscope.backends.litert import alignment, native, profiler
 from layerscope.backends.litert.builder import ModelBuilder, tiny_chain
-from layerscope.backends.litert.graph import Operator
+from layerscope.engine import try_in_subprocess
+from layerscope.graph import Node
 
 from support.command import cli_process, refusal
 from support.engine_models import network_of, planted_model
@@ -254,13 +256,9 @@ def test_a_loop_body_is_counted_once_for_each_turn_and_not_again_in_the_loop(opt
     assert network["unattributed_us"] > 0
 
 
-def operators(*ops):
-    fields = {"custom": False, "inputs": (), "outputs": (), "producers": (), "constant": False}
-    return [Operator(index=index, name=op, op=op, **fields) for index, op in enumerate(ops)]
-
-
 def matches(tags, *ops):
-    return [[each.index for each in found] for found in alignment.align(tags, operators(*ops))]
+    nodes = [Node(name=op, op=op) for op in ops]
+    return [[nodes.index(each) for each in found] for found in alignment.align(tags, nodes)]
 
 
 def test_a_kernel_that_may_be_either_of_two_operators_lists_both():
@@ -344,18 +342,16 @@ def test_a_library_that_computes_something_else_gives_no_layers(monkeypatch, cha
 @pytest.fixture
 def untested_version(monkeypatch):
     monkeypatch.setattr(profiler, "TESTED_VERSION", "0.0")
-    profiler._trial_failure.cache_clear()
-    yield
-    profiler._trial_failure.cache_clear()
+    try_in_subprocess.cache_clear()
 
 
 def test_an_untested_version_that_passes_its_trial_is_used(untested_version, chain):
     assert sources(measure(chain)) == [["t0"], ["t1"], ["t2"], ["t3"]]
-    assert profiler._trial_failure.cache_info().misses == 1
+    assert try_in_subprocess.cache_info().misses == 1
 
 
 def test_an_untested_version_that_crashes_in_its_trial_is_not(untested_version, monkeypatch, chain):
-    monkeypatch.setattr(profiler, "_TRIAL", "import os, signal; os.kill(os.getpid(), signal.SIGKILL)")
+    monkeypatch.setattr(profiler, "try_library", os.abort)
     assert_whole_inferences_only(measure(chain), "crashed")
 
 

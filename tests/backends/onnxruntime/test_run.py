@@ -60,10 +60,10 @@ def test_correction_raises_the_heavy_layers_share_and_marks_the_tiny_ones():
     assert sum(layer.too_short for layer in network.layers) > 300
 
 
-def test_long_runs_use_many_windows_and_leave_no_files(monkeypatch, tmp_path):
+def test_long_runs_use_many_profiles_and_leave_no_files(monkeypatch, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    monkeypatch.setattr(executable, "WINDOW_EVENTS", 150)
+    monkeypatch.setattr(executable, "_EVENTS_IN_A_PROFILE", 150)
     recording = (capture := ls.run(small_cnn(), runs=60, warmup=1, threads=1))._data
     assert {layer.calls for layer in capture.summary().networks[0].layers} == {60}
     runs = recording.inferences[np.argsort(recording.inferences["number"])][recording.executions["inference"]]

@@ -33,7 +33,13 @@ def only_network(path="app.lsc"):
     return network
 
 
-def test_a_window_of_layers_then_plain_runs_with_identical_results(expected):
+def unprofiled(network):
+    """A run beside the reading of a profile is counted, but is no part of the latency."""
+    disturbed = sum(each.count for each in network.left_out if each.reason == "disturbed")
+    return disturbed + (network.latency.count if network.latency else 0)
+
+
+def test_profiled_runs_then_plain_runs_with_identical_results(expected):
     methods = dict(vars(ort.InferenceSession))
     with ls.profile("app.lsc", layer_runs=3):
         session = ort.InferenceSession("model.onnx")
@@ -41,7 +47,7 @@ def test_a_window_of_layers_then_plain_runs_with_identical_results(expected):
         assert session.end_profiling() == ""
     assert all(result.tobytes() == expected.tobytes() for result in results)
     network = only_network()
-    assert (network.inferences, network.profiled_inferences, network.latency.count) == (8, 3, 5)
+    assert (network.inferences, network.profiled_inferences, unprofiled(network)) == (8, 3, 5)
     assert {layer.calls for layer in network.layers} == {3}
     assert network.layers[0].sources[0] == "/stem/conv"
     assert (network.basis, str(network.inputs[0])) == ("corrected", "image 1x3x48x48 float32")
@@ -81,12 +87,11 @@ def test_the_programs_own_profile_is_left_whole(expected):
     assert (network.profiled_inferences, network.latency.count, network.layers[0].calls) == (4, 1, 4)
 
 
-def test_a_model_loaded_earlier_says_that_it_has_no_layers(expected):
+def test_a_model_that_was_loaded_earlier_has_layers_too(expected):
     session = ort.InferenceSession("model.onnx")
     with ls.profile("app.lsc"):
         session.run(None, FEED)
-    assert (only_network().name, only_network().latency.count, only_network().layers) == ("model", 1, [])
-    assert "before the profile began" in only_network().notes[0]
+    assert (only_network().name, only_network().layers[0].sources[0]) == ("model", "/stem/conv")
 
 
 def test_a_dropped_session_is_freed_at_once_and_keeps_its_layers(expected):
@@ -128,25 +133,25 @@ def test_the_weights_are_never_in_memory_twice(expected, monkeypatch):
     assert others == [0, 0]
 
 
-def test_runs_beside_the_reading_of_a_large_profile_are_no_part_of_the_latency(expected, monkeypatch):
-    reading, go_on, read = threading.Event(), threading.Event(), profiling.ProfileFile.read
+def test_runs_beside_the_reading_of_a_profile_are_no_part_of_the_latency(expected, monkeypatch):
+    reading, go_on, read = threading.Event(), threading.Event(), profiling.ProfileReader.read
 
-    def read_slowly(file, reader):
+    def read_slowly(*arguments):
         reading.set()
         go_on.wait(60)
-        return read(file, reader)
+        return read(*arguments)
 
-    monkeypatch.setattr(profiling, "_CHUNK_BYTES", 5000)
-    with ls.profile("app.lsc", layer_runs=120, layer_seconds=1000):
+    monkeypatch.setattr(profiling, "_CHUNK_BYTES", 500)
+    with ls.profile("app.lsc", layer_runs=1):
         session = ort.InferenceSession("model.onnx")
-        monkeypatch.setattr(profiling.ProfileFile, "read", read_slowly)
-        for run in range(125):
-            assert run < 120 or reading.wait(60)
+        monkeypatch.setattr(profiling.ProfileReader, "read", read_slowly)
+        for run in range(6):
+            assert run < 1 or reading.wait(60)
             session.run(None, FEED)
         go_on.set()
     network = only_network()
-    assert (network.inferences, network.profiled_inferences, network.latency) == (125, 120, None)
-    assert {layer.calls for layer in network.layers} == {120}
+    assert (network.profiled_inferences, unprofiled(network), network.latency) == (1, 5, None)
+    assert {layer.calls for layer in network.layers} == {1}
 
 
 def test_sessions_that_take_turns_keep_their_own_runs(expected):
@@ -168,7 +173,7 @@ def test_threads_share_a_session(expected):
         for thread in threads:
             thread.join()
     network = only_network()
-    assert network.inferences == 45 == network.profiled_inferences + network.latency.count
+    assert network.inferences == 45 == network.profiled_inferences + unprofiled(network)
     assert {layer.calls for layer in network.layers} == {network.profiled_inferences}
 
 
@@ -183,7 +188,7 @@ def test_asynchronous_runs_are_timed(expected):
     assert only_network().latency.count == 1
 
 
-def test_layers_are_sampled_again_on_a_copy(expected):
+def test_layers_are_sampled_again_after_each_period(expected):
     with ls.profile("app.lsc", layer_runs=2, layer_period=0.05):
         session, results = ort.InferenceSession("model.onnx"), []
 
@@ -211,7 +216,7 @@ def test_a_forked_child_and_its_parent_each_keep_their_own_layers(expected):
         "    run(5); sys.exit()\n"
         "os.wait(); run(1); print('done')\n"
     )
-    result = cli_process("record", "-o", "app.lsc", "--", sys.executable, "app.py")
+    result = cli_process("record", "-o", "app.lsc", "--layer-runs", 9, "--", sys.executable, "app.py")
     assert (result.returncode, result.stdout) == (0, "done\n")
     summary = ls.load("app.lsc").summary(warmup=0)
     assert summary.complete

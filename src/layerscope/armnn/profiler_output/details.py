@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from layerscope.armnn.profiler_output.objects import Node
 from layerscope.records.network import Layer, Tensor
-from layerscope.records.work import matmul_macs
 
 _WEIGHTED_OPS = {
     "Convolution2d",
@@ -45,7 +44,7 @@ def macs_of(layer: Layer) -> int | None:
     if layer.op not in _WEIGHTED_OPS or not weights or not output or len(output) < 2:
         return None
     channels = output[1 if layer.parameters.get("DataLayout", "").startswith("NC") else -1]
-    return matmul_macs(output, prod(weights) // channels) if channels else None
+    return prod(output) * (prod(weights) // channels) if channels else None
 
 
 def _tensor(node: Node) -> Tensor:

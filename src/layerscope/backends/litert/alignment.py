@@ -10,8 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope.backends.litert.graph import Operator
-from layerscope.backends.litert.work import has_products
+from layerscope.graph import Node
 
 MOST_PAIRS = 40_000_000
 """Kernels times operators, in one delegated stretch. The table of costs takes four bytes for each."""
@@ -99,7 +98,7 @@ def may_multiply(kind: str) -> bool:
     return bool(_OPERATORS_OF.get(_key(kind), set()) & (_PRODUCTS | {"TRANSPOSE_CONV"}))
 
 
-def align(tags: Sequence[str], operators: Sequence[Operator]) -> list[list[Operator]]:
+def align(tags: Sequence[str], operators: Sequence[Node]) -> list[list[Node]]:
     """For each kernel, the operators that it may be running: none for one that XNNPACK added."""
     keys = [_key(kernel_kind(tag)) for tag in tags]
     matching = {key: np.array([_match_cost(key, each) for each in operators], np.int32) for key in set(keys)}
@@ -135,14 +134,14 @@ def _key(name: str) -> str:
     return re.sub("[ _]", "", name).upper()
 
 
-def _match_cost(key: str, operator: Operator) -> int:
+def _match_cost(key: str, operator: Node) -> int:
     if operator.op in _OPERATORS_OF.get(key, ()) or _key(operator.op) == key:
         return 0
     return _RARE if key in _GENERIC and _drop_cost(operator) == _RARE else _NEVER
 
 
-def _drop_cost(operator: Operator) -> int:
-    if has_products(operator):
+def _drop_cost(operator: Node) -> int:
+    if operator.kind.multiplies:
         return _UNHEARD_OF
     return _USUAL if operator.op in ACTIVATIONS | VIEWS | PADS else _RARE
 

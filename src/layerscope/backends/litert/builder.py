@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope.backends.litert.graph import schema
 from layerscope.extras import require
+from layerscope.formats.models.tflite import schema
 
 _LAST_OLD_CODE = 127
 

@@ -1,5 +1,6 @@
 """Turns the profiler's events of one run into layer executions, trusting none that it has not checked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -7,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope.backends.litert.graph import Graph, Operator
 from layerscope.backends.litert.layers import Layers
 from layerscope.backends.litert.native import ProfilerError, read_tags
-from layerscope.records.nesting import NO_PARENT, parents, self_times
-from layerscope.records.tables import EXECUTIONS, Table
+from layerscope.engine import NO_PARENT, Column, Table, make_executions, parents
+from layerscope.graph import Graph, Node
 
 _GENERAL, _OPERATOR, _KERNELS = 1, 2, (4, 8)
 _TYPES = (1, 2, 4, 8, 16, 32, 64, 128)
@@ -38,8 +38,8 @@ class _Plan:
 
 
 class EventReader:
-    def __init__(self, graph: Graph, layers: Layers, *, builtin: bool) -> None:
-        self._graph, self._layers, self._builtin = graph, layers, builtin
+    def __init__(self, graphs: Sequence[Graph], layers: Layers, *, builtin: bool) -> None:
+        self._graphs, self._layers, self._builtin = graphs, layers, builtin
         self._plans: dict[bytes, _Plan] = {}
 
     def executions(self, events: NDArray[np.void], start_ns: int, end_ns: int) -> Table:
@@ -65,7 +65,7 @@ class EventReader:
         tags = read_tags(events)
         calls: list[tuple[int, int, bool, int, int]] = []
         # For each subgraph's current invocation: what has yet to run, and the last event with a true time.
-        waiting: dict[int, dict[int, Operator]] = {}
+        waiting: dict[int, dict[Node, None]] = {}
         anchor: dict[int, tuple[int, bool]] = {}
         facts = events[["type", "index", "subgraph"]].tolist()
         for is_kernel, group in groupby(range(len(facts)), lambda at: facts[at][0] in _KERNELS):
@@ -75,7 +75,7 @@ class EventReader:
                 if self._builtin or subgraph not in anchor:
                     raise ProfilerError("it ran other kernels than those that were asked for")
                 left = _builtin_operators(facts, subgraph)
-                stretch = _take_ready(waiting[subgraph], left)
+                stretch = _take_ready(self._graphs[subgraph], waiting[subgraph], left)
                 layers = self._layers.of_kernels(subgraph, [tags[at] for at in positions], stretch)
                 first = len(calls)
                 calls += [
@@ -85,11 +85,11 @@ class EventReader:
             for at in positions:
                 kind, index, subgraph = facts[at]
                 if kind == _GENERAL and tags[at] == "Invoke":
-                    waiting[subgraph] = {each.index: each for each in self._operators(subgraph)}
+                    waiting[subgraph] = dict.fromkeys(self._operators(subgraph))
                     anchor[subgraph] = at, False
                 elif kind == _OPERATOR:
                     operator = self._checked_operator(subgraph, index, tags[at])
-                    _mark_as_run(operator, waiting.get(subgraph, {}))
+                    _mark_as_run(self._graphs[subgraph], operator, waiting.get(subgraph, {}))
                     anchor[subgraph] = at, True
                     calls.append((at, at, False, len(calls), self._layers.of_operator(subgraph, operator)))
         if not anchor:
@@ -98,19 +98,18 @@ class EventReader:
 
     def _plan_of(self, calls: list[Any], *, nested: bool) -> _Plan:
         events, anchors, after, firsts, layers = np.array(calls, np.intp).reshape(-1, 5).T
-        macs, sizes = (np.array(each, np.float64)[layers] for each in (self._layers.macs, self._layers.bytes))
-        rows = np.zeros(len(layers), EXECUTIONS)
-        rows["layer"], rows["macs"], rows["bytes"] = layers, macs, sizes
+        macs, sizes = np.array(self._layers.work, np.float64).reshape(-1, 2)[layers].T
+        rows = make_executions(layer=layers, macs=macs, bytes=sizes, inference=0, self_time=0)
         return _Plan(
             events=events, anchors=anchors, after_anchor=after > 0, firsts=firsts, rows=rows, nested=nested
         )
 
-    def _operators(self, subgraph: int) -> list[Operator]:
-        if not 0 <= subgraph < len(self._graph.subgraphs):
+    def _operators(self, subgraph: int) -> Sequence[Node]:
+        if not 0 <= subgraph < len(self._graphs):
             raise ProfilerError("it reports a subgraph that the model does not have")
-        return self._graph.subgraphs[subgraph].operators
+        return self._graphs[subgraph].nodes
 
-    def _checked_operator(self, subgraph: int, index: int, tag: str) -> Operator:
+    def _checked_operator(self, subgraph: int, index: int, tag: str) -> Node:
         operators = self._operators(subgraph)
         if not 0 <= index < len(operators) or operators[index].op not in (tag, "UNKNOWN"):
             raise ProfilerError(f"it reports an operator {tag} where the model has none")
@@ -126,9 +125,10 @@ def _self_times(start: NDArray[Any], duration: NDArray[Any], events: NDArray[np.
     general = events[events["type"] == _GENERAL]
     starts, durations = np.append(start, general["start_us"]), np.append(duration, general["duration_us"])
     track = np.zeros(len(starts), np.uint32)
-    own, holders = self_times(starts, durations, track), parents(starts, durations, track)[len(start) :]
+    own: Column = make_executions(start=starts, duration=durations)["self_time"]
+    holders = parents(starts, durations, track)[len(start) :]
     np.subtract.at(own, holders[holders != NO_PARENT], general["duration_us"].min())
-    return np.maximum(own[: len(start)], 0)
+    return np.clip(own[: len(start)], 0, None)
 
 
 def _check_layout(events: NDArray[np.void], start_ns: int, end_ns: int) -> None:
@@ -153,20 +153,21 @@ def _builtin_operators(facts: list[tuple[int, int, int]], subgraph: int) -> set[
     return {index for kind, index, where in facts if kind == _OPERATOR and where == subgraph}
 
 
-def _take_ready(waiting: dict[int, Operator], builtin: set[int]) -> list[Operator]:
+def _take_ready(graph: Graph, waiting: dict[Node, None], builtin: set[int]) -> list[Node]:
     """LiteRT gives the delegate, in one stretch, all its operators that wait for no builtin one."""
     stretch = []
-    for operator in list(waiting.values()):
-        if operator.index not in builtin and waiting.keys().isdisjoint(operator.producers):
-            del waiting[operator.index]
-            if not operator.constant:  # XNNPACK unpacks weights as it loads.
+    for operator in list(waiting):
+        if graph.position[operator] not in builtin and waiting.keys().isdisjoint(graph.before(operator)):
+            del waiting[operator]
+            if not graph.is_constant(operator):  # XNNPACK unpacks weights as it loads.
                 stretch.append(operator)
     return stretch
 
 
-def _mark_as_run(operator: Operator, waiting: dict[int, Operator]) -> None:
-    """With all that it waited for, since a delegated stretch may have needed no kernel."""
-    done = [operator.index]
-    for index in done:
-        if found := waiting.pop(index, None):
-            done += found.producers
+def _mark_as_run(graph: Graph, operator: Node, waiting: dict[Node, None]) -> None:
+    """Also mark all that it waited for, since a delegated stretch may have needed no kernel."""
+    done = [operator]
+    for each in done:
+        if each in waiting:
+            del waiting[each]
+            done += graph.before(each)

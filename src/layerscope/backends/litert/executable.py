@@ -9,7 +9,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from layerscope.backends.litert.builder import tiny_chain
-from layerscope.backends.litert.graph import Signature, Subgraph, read_graph
 from layerscope.backends.litert.interpreter import Arrays, PlainModel
 from layerscope.backends.litert.native import ProfilerError
 from layerscope.backends.litert.profiler import (
@@ -21,17 +20,22 @@ from layerscope.backends.litert.profiler import (
     shapes_of,
 )
 from layerscope.backends.litert.settings import ENGINE, Settings, read_settings
+from layerscope.engine import (
+    Executable,
+    InputSpec,
+    LoadOptions,
+    Network,
+    Table,
+    TimedRun,
+    check_model_file,
+    make_executions,
+    with_file,
+)
 from layerscope.errors import ModelError, UsageError
-from layerscope.records.network import Network
-from layerscope.records.tables import EXECUTIONS, Table, make_table
-from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.executable import Executable, TimedRun
-from layerscope.runtime.inputs import InputSpec
-from layerscope.runtime.model_files import check_model_file, with_file
+from layerscope.formats.models.tflite import Signature, Subgraph, read_model
+from layerscope.graph import index_limits
 
 _BATCH_RUNS = 256
-_LOOKUPS = {"GATHER": (1, 0), "EMBEDDING_LOOKUP": (0, 1)}
-"""Which input is the indices, and which the table."""
 
 
 def load_model(path: Any, options: LoadOptions) -> "LiteRtModel":
@@ -47,8 +51,8 @@ def load_model(path: Any, options: LoadOptions) -> "LiteRtModel":
 class LiteRtModel(Executable):
     def __init__(self, content: bytes, name: str, settings: Settings) -> None:
         self._content, self._settings = content, settings
-        self._graph = read_graph(content, name)
-        self._signature = signature = settings.choose_signature(self._graph)
+        self._model = read_model(content, name)
+        self._signature = signature = settings.choose_signature(self._model)
         self._profiler: OperatorProfiler | None = None
         self._failed = False
         self._batch: list[Table] = []
@@ -56,8 +60,8 @@ class LiteRtModel(Executable):
         began = monotonic_ns()
         self._plain = PlainModel(content, signature, settings)
         load_ns = monotonic_ns() - began
-        self.input_specs = _input_specs(self._graph.subgraphs[signature.subgraph], signature)
-        others = ", ".join(each.key or "" for each in self._graph.signatures if each is not signature)
+        self.input_specs = _input_specs(self._model.subgraphs[signature.subgraph], signature)
+        others = ", ".join(each.key or "" for each in self._model.signatures if each is not signature)
         self._notes: tuple[str, ...] = (
             (f"Other signatures, for --option signature=KEY: {others}",) if others else ()
         )
@@ -98,7 +102,7 @@ class LiteRtModel(Executable):
     def collect(self, *, force: bool) -> Table | None:
         if not self._batch or not (force or len(self._batch) >= _BATCH_RUNS or self._described < 0):
             return None
-        if self._profiler and self._described != len(self._profiler.layers.macs):
+        if self._profiler and self._described != len(self._profiler.layers.work):
             found = self._profiler.layers.describe()
             self.network = replace(self.network, **found | {"notes": self._notes + found["notes"]})
         self._described = len(self.network.layers)
@@ -121,7 +125,7 @@ class LiteRtModel(Executable):
                 if self._profiler is None:
                     check_library()
                     self._profiler = OperatorProfiler(
-                        self._content, self._graph, self._signature, self._settings, inputs
+                        self._content, self._model, self._signature, self._settings, inputs
                     )
                 if shapes_of(inputs) != self._profiler.shapes:
                     raise UsageError(
@@ -132,7 +136,7 @@ class LiteRtModel(Executable):
                 self._give_up(error)
         start = monotonic_ns()
         outputs = self._plain.run(inputs)
-        return TimedRun(outputs, start, monotonic_ns()), make_table(EXECUTIONS)
+        return TimedRun(outputs, start, monotonic_ns()), make_executions()
 
     def _give_up(self, error: ProfilerError) -> None:
         fix = "" if engine_version() == TESTED_VERSION else f" Install ai-edge-litert=={TESTED_VERSION}."
@@ -142,9 +146,9 @@ class LiteRtModel(Executable):
 
 
 def _input_specs(subgraph: Subgraph, signature: Signature) -> list[InputSpec]:
-    specs = []
+    specs, limits = [], index_limits(subgraph)
     for name, index in signature.inputs.items():
-        tensor, open_axes = subgraph.tensors[index], subgraph.open_axes.get(index, ())
+        tensor, open_axes = subgraph.tensors[key := str(index)], subgraph.open_axes.get(key, ())
         try:
             dtype = np.dtype(object if tensor.dtype == "string" else tensor.dtype or "")
         except TypeError:
@@ -152,21 +156,5 @@ def _input_specs(subgraph: Subgraph, signature: Signature) -> list[InputSpec]:
                 f"The input '{name}' is {tensor.dtype}, which NumPy lacks. Convert the model to take another."
             ) from None
         shape = tuple(None if axis in open_axes else size for axis, size in enumerate(tensor.shape or ()))
-        specs.append(
-            InputSpec(name=name, dtype=dtype, shape=shape, index_limit=_index_limit(subgraph, index))
-        )
+        specs.append(InputSpec(name=name, dtype=dtype, shape=shape, index_limit=limits.get(key)))
     return specs
-
-
-def _index_limit(subgraph: Subgraph, tensor: int) -> int | None:
-    """The rows of the smallest table that the input indexes."""
-    rows, same = [], {tensor}
-    for operator in subgraph.operators:
-        if operator.op in ("CAST", "RESHAPE") and operator.inputs[0] in same:
-            same.update(operator.outputs)
-        elif operator.op in _LOOKUPS:
-            indices, table = (operator.inputs[at] for at in _LOOKUPS[operator.op])
-            if indices in same:
-                # Embedding tables are indexed on their first axis.
-                rows.append((subgraph.tensors[table].shape or (1,))[0])
-    return min(rows, default=None)

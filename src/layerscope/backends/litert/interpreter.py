@@ -10,14 +10,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from layerscope.backends.litert.graph import Graph, Signature
 from layerscope.backends.litert.settings import Settings
 from layerscope.errors import ModelError
 from layerscope.extras import require
-from layerscope.records.network import Tensor
+from layerscope.formats.models.tflite import Signature
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -66,15 +64,10 @@ class PlainModel:
         except (RuntimeError, ValueError) as error:
             raise ModelError(_reason(error)) from error
 
-    def tensors_as_run(self, graph: Graph) -> list[list[Tensor]]:
-        """Each subgraph's tensors, with the shapes of the last run. A delegate leaves them stale."""
-        tensors = [list(each.tensors) for each in graph.subgraphs]
-        for number, known in enumerate(tensors):
-            for found in self.interpreter.get_tensor_details(number):
-                if found["index"] < len(known):
-                    shape = tuple(found["shape"].tolist())
-                    known[found["index"]] = replace(known[found["index"]], shape=shape)
-        return tensors
+    def shapes_as_run(self, subgraph: int) -> dict[str, tuple[int, ...]]:
+        """By tensor, the shapes of the last run. A delegate leaves them stale."""
+        details = self.interpreter.get_tensor_details(subgraph)
+        return {str(each["index"]): tuple(each["shape"].tolist()) for each in details}
 
     def _resize(self, inputs: Arrays) -> None:
         self._shapes = {}

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope.backends.litert.graph import Signature
 from layerscope.backends.litert.settings import Settings
 from layerscope.extras import require
+from layerscope.formats.models.tflite import Signature
 
 EVENT = np.dtype(
     [

@@ -1,10 +1,8 @@
 """A second copy of a model that gives operator times, once it has shown that it matches the first."""
 
-import subprocess
-import sys
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from pathlib import Path
 from threading import get_native_id
 from time import monotonic_ns
 
@@ -13,41 +11,36 @@ import numpy as np
 
 from layerscope.backends.litert.builder import tiny_chain
 from layerscope.backends.litert.events import EventReader
-from layerscope.backends.litert.graph import RANDOM, Graph, Signature, read_graph
 from layerscope.backends.litert.interpreter import Arrays, PlainModel, quietly
 from layerscope.backends.litert.layers import Layers
 from layerscope.backends.litert.native import NativeModel, ProfilerError
 from layerscope.backends.litert.settings import Settings
+from layerscope.engine import Table, TimedRun, try_in_subprocess
 from layerscope.errors import ModelError
 from layerscope.extras import require
-from layerscope.records.network import Tensor
-from layerscope.records.tables import Table
-from layerscope.runtime.executable import TimedRun
+from layerscope.formats.models.tflite import RANDOM, Signature, Subgraph, TfliteModel, read_model
 
 TESTED_VERSION = "2.4.1"
 RESOLUTION_NS = 1000
-
-_TRIAL = f"from {__name__} import try_library; try_library()"
-_TRIAL_SECONDS = 60
 
 
 class OperatorProfiler:
     """It serves inputs of the shapes that it was made for. Any failure is a ProfilerError."""
 
     def __init__(
-        self, content: bytes, graph: Graph, signature: Signature, settings: Settings, inputs: Arrays
+        self, content: bytes, model: TfliteModel, signature: Signature, settings: Settings, inputs: Arrays
     ) -> None:
         self.shapes = shapes_of(inputs)
         # A fresh model, so that one with state gives the outputs of its first run too.
         expected = PlainModel(content, signature, settings).run(inputs)
-        tensors = _tensors(content, graph, signature, settings, inputs)
-        self.layers = Layers(graph, tensors, delegated=not settings.builtin)
-        self._reader = EventReader(graph, self.layers, builtin=settings.builtin)
+        graphs = _with_real_shapes(content, model, signature, settings, inputs)
+        self.layers = Layers(graphs, delegated=not settings.builtin)
+        self._reader = EventReader(graphs, self.layers, builtin=settings.builtin)
         with quietly():
             self._native = NativeModel(content, signature, settings, inputs, expected)
         try:
             found = self.run(inputs)[0].outputs
-            if not any(each.op in RANDOM for subgraph in graph.subgraphs for each in subgraph.operators):
+            if not any(each.op in RANDOM for graph in graphs for each in graph.nodes):
                 _check_outputs(found, expected)
         except BaseException:
             self.close()
@@ -77,39 +70,21 @@ def engine_version() -> str:
 
 def check_library() -> None:
     """A C function that has changed can crash its caller, so another version is tried in a child first."""
-    if engine_version() != TESTED_VERSION and (failure := _trial_failure()):
+    package = Path(require("ai_edge_litert", "litert").__file__)
+    if engine_version() != TESTED_VERSION and (failure := try_in_subprocess(try_library, package)):
         raise ProfilerError(failure)
 
 
-@cache
-def _trial_failure() -> str | None:
-    try:
-        trial = subprocess.run(
-            [sys.executable, "-P", "-c", _TRIAL], capture_output=True, text=True, timeout=_TRIAL_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"a trial of its C library did not finish ({error})"
-    return (trial.stdout.strip() or "its C library crashed in a trial") if trial.returncode else None
-
-
 def try_library() -> None:
-    """Exits with 1 and prints the cause, unless a known model gives the layers that it should."""
-    length = 4
-    content = tiny_chain(length)
-    graph = read_graph(content, "chain")
-    try:
-        for builtin in (False, True):
-            inputs: Arrays = {"x": np.arange(4, dtype=np.float32)[None]}
-            profiler = OperatorProfiler(
-                content, graph, graph.signatures[0], Settings(builtin=builtin), inputs
-            )
-            found = [layer.sources for layer in profiler.layers.describe()["layers"]]
-            profiler.close()
-            if found != [(f"t{index}",) for index in range(length)]:
-                raise ProfilerError("its profiler misreports a known model")
-    except ProfilerError as error:
-        print(error)
-        sys.exit(1)
+    """The trial: a known model must give the layers that it has."""
+    length, inputs = 4, {"x": np.arange(4, dtype=np.float32)[None]}
+    model = read_model(content := tiny_chain(length), "chain")
+    for builtin in (False, True):
+        profiler = OperatorProfiler(content, model, model.signatures[0], Settings(builtin=builtin), inputs)
+        found = [layer.sources for layer in profiler.layers.describe()["layers"]]
+        profiler.close()
+        if found != [(f"t{index}",) for index in range(length)]:
+            raise ProfilerError("its profiler misreports a known model")
 
 
 def _check_outputs(found: Arrays, expected: Arrays) -> None:
@@ -121,20 +96,28 @@ def _check_outputs(found: Arrays, expected: Arrays) -> None:
             raise ProfilerError(f"its C library gives another '{name}' than its Interpreter")
 
 
-def _tensors(
-    content: bytes, graph: Graph, signature: Signature, settings: Settings, inputs: Arrays
-) -> list[list[Tensor]]:
+def _with_real_shapes(
+    content: bytes, model: TfliteModel, signature: Signature, settings: Settings, inputs: Arrays
+) -> list[Subgraph]:
     """The file's own shapes where they are the real ones, and otherwise those of a run with no delegate."""
-    main = graph.subgraphs[signature.subgraph]
+    stored = model.subgraphs[signature.subgraph].tensors
     resized = any(
-        main.tensors[tensor].shape != inputs[name].shape for name, tensor in signature.inputs.items()
+        stored[str(tensor)].shape != inputs[name].shape for name, tensor in signature.inputs.items()
     )
-    if not resized and not any(each.open_axes for each in graph.subgraphs):
-        return [each.tensors for each in graph.subgraphs]
+    if not resized and not any(each.open_axes for each in model.subgraphs):
+        return model.subgraphs
+    shapes: list[dict[str, tuple[int, ...]]] = [{}] * len(model.subgraphs)
     with suppress(ModelError):
         plain = PlainModel(content, signature, replace(settings, builtin=True))
         plain.run(inputs)
-        return plain.tensors_as_run(graph)
+        shapes = list(map(plain.shapes_as_run, range(len(shapes))))
     return [
-        [msgspec.structs.replace(tensor, shape=None) for tensor in each.tensors] for each in graph.subgraphs
+        replace(
+            each,
+            tensors={
+                key: msgspec.structs.replace(tensor, shape=real.get(key))
+                for key, tensor in each.tensors.items()
+            },
+        )
+        for each, real in zip(model.subgraphs, shapes, strict=True)
     ]

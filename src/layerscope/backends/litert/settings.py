@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from layerscope.backends.litert.graph import Graph, Signature
+from layerscope.engine import LoadOptions
 from layerscope.errors import UsageError
-from layerscope.runtime.backend import LoadOptions
+from layerscope.formats.models.tflite import Signature, TfliteModel
 
 ENGINE = "litert"
 
@@ -22,11 +22,11 @@ class Settings:
     def kernels(self) -> str:
         return _KERNELS[self.builtin]
 
-    def choose_signature(self, graph: Graph) -> Signature:
-        for each in graph.signatures:
+    def choose_signature(self, model: TfliteModel) -> Signature:
+        for each in model.signatures:
             if self.signature in (None, each.key):
                 return each
-        keys = ", ".join(each.key for each in graph.signatures if each.key)
+        keys = ", ".join(each.key for each in model.signatures if each.key)
         fix = f"Choose from: {keys}." if keys else "It defines none: leave the option out."
         raise UsageError(f"The model has no signature '{self.signature}'. {fix}")
 

@@ -1,15 +1,11 @@
 """The ONNX Runtime backend."""
 
-from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from layerscope.engine.backend import EngineBackend
-from layerscope.engine.watching import Watcher
+from layerscope.engine import EngineBackend, Executable, LoadOptions, Watcher
 from layerscope.errors import ModelError
-from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.executable import Executable
 
 
 class OnnxRuntimeBackend(EngineBackend):
@@ -26,7 +22,7 @@ class OnnxRuntimeBackend(EngineBackend):
             raise ModelError(f"ONNX Runtime runs model files, not a {type(model).__name__}. Give its path.")
         return load_model(model, options)
 
-    def watch(self, module: ModuleType, watcher: Watcher) -> Callable[[], None]:
+    def watch(self, module: ModuleType, watcher: Watcher) -> None:
         from layerscope.backends.onnxruntime.hooks import Hooks
 
-        return Hooks(module, watcher).undo
+        Hooks(module, watcher)

@@ -1,23 +1,19 @@
 """Adds a model's names, connections and work to a profile that was made of it elsewhere."""
 
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
-from layerscope.backends.onnxruntime.graph import Graph, read_graph
-from layerscope.backends.onnxruntime.profiling import optimised_graph
+from layerscope.backends.onnxruntime.optimised import optimised_graph
 from layerscope.backends.onnxruntime.sessions import SessionSetup
+from layerscope.engine import NO_PARENT, Network, check_model_file, with_file
 from layerscope.errors import ModelError, UsageError
-from layerscope.formats.profiles import ProfileFormat, onnxruntime
+from layerscope.formats.models.onnx import read_graph
+from layerscope.formats.profiles.onnxruntime import Describe
 from layerscope.formats.profiles.onnxruntime.events import EventReader, Node, ParsedProfile
-from layerscope.formats.source import Source
-from layerscope.records.capture_data import CaptureData
-from layerscope.records.nesting import NO_PARENT
-from layerscope.records.network import Network
-from layerscope.runtime.model_files import check_model_file, file_sha256
+from layerscope.graph import Graph
 
 _LEVELS = ("all", "extended", "basic", "none")
 _OTHER_GRAPH = (
@@ -26,7 +22,7 @@ _OTHER_GRAPH = (
 )
 
 
-def reader_with_model(path: Path, model: Path) -> Callable[[ProfileFormat, Source], CaptureData]:
+def describe_with_model(path: Path, model: Path) -> Describe:
     check_model_file(model)
     if (source := read_graph(model)) is None:
         raise ModelError(f"{model} is not a whole ONNX model. Give the .onnx file that was profiled.")
@@ -41,21 +37,14 @@ def reader_with_model(path: Path, model: Path) -> Callable[[ProfileFormat, Sourc
                 replace(each, inferred=bool(each.sources or each.serves)) for each in network.layers
             )
             network = replace(network, layers=layers, removed=(), notes=(*network.notes, _OTHER_GRAPH))
-        return replace(network, model_path=str(model), model_sha256=file_sha256(model))
+        return replace(with_file(network, model), name=network.name)
 
-    def read(format: ProfileFormat, file: Source) -> CaptureData:
-        if format is not onnxruntime.FORMAT:
-            raise UsageError(
-                f"--model is for ONNX Runtime's JSON profiles, and {path} is not one. Leave it out."
-            )
-        return onnxruntime.read_events(file, describe)
-
-    return read
+    return describe
 
 
 def _closest_graph(model: Path, source: Graph, ran: list[Node]) -> tuple[Graph, int]:
     """The profile does not say how the model was optimised. Also returns how many nodes differ."""
-    best = source, _differences(source, ran)
+    best: tuple[Graph, int] = source, _differences(source, ran)
     for level in _LEVELS:
         if best[1] and (graph := _optimise(model, level)):
             best = min(best, (graph, _differences(graph, ran)), key=lambda candidate: candidate[1])

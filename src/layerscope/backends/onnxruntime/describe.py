@@ -2,52 +2,61 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace
 
-from layerscope.backends.onnxruntime.cost import (
-    BLOCKED_DOMAIN,
-    all_inputs,
-    count_bytes,
-    count_macs,
-    does_macs,
-)
-from layerscope.backends.onnxruntime.graph import Graph, GraphNode
 from layerscope.backends.onnxruntime.lineage import Lineage, trace_lineage
 from layerscope.backends.onnxruntime.source_index import possible_origins
-from layerscope.formats.profiles.onnxruntime.events import Call, EventReader, Node, ParsedProfile
-from layerscope.records.nesting import NO_PARENT
-from layerscope.records.network import Layer, Network, Tensor
+from layerscope.engine import NO_PARENT, Layer, Network
+from layerscope.formats.models.onnx import DOMAIN
+from layerscope.formats.models.onnx.kinds import BLOCKED_DOMAIN, kind_of
+from layerscope.formats.profiles.onnxruntime import events
+from layerscope.graph import Graph, Node, Tensor, Work, count_work
 
 _MOST_ATTRIBUTE_ITEMS = 8
+_MOST_CACHED_CALLS = 20_000
+_NOT_OPTIMISED = (
+    "The engine's optimised graph was not read, so a fused layer has only an inferred name "
+    "and may lack its MACs."
+)
 
-Placed = dict[int, tuple[GraphNode, Graph]]
+Placed = dict[int, tuple[Node, Graph]]
 
 
 class GraphKnowledge:
     """Either graph may be missing: an .ort file has no source, and a compiled graph cannot be saved."""
 
     def __init__(self, source: Graph | None, optimised: Graph | None) -> None:
-        self._graph = optimised or source
+        self._source, self._graph = source or Graph(nodes=[]), optimised or source
         self._lineage = trace_lineage(source, self._graph) if source and self._graph else Lineage()
-        self._source_nodes = {node.label: node for node in source.walk()} if source else {}
-        self._source_weights = source.constants if source else {}
-        self._knows_removed = optimised is not None
+        self._source_nodes = {node.source_name: node for node in self._source.walk()}
+        self._is_exact = optimised is not None
+        self._placed: Placed = {}
+        self._work = lru_cache(_MOST_CACHED_CALLS)(self._count_work)
 
-    def describe(self, network: Network, reader: EventReader, profile: ParsedProfile) -> Network:
+    def describe(
+        self, network: Network, reader: events.EventReader, profile: events.ParsedProfile
+    ) -> Network:
         """Give the network its layers and connections, and fill in the profile's MACs and bytes."""
-        placed = self._place(reader.nodes)
-        work = np.array([self._work(call, reader.layers, placed) for call in profile.calls]).reshape(-1, 2)
-        profile.executions["macs"], profile.executions["bytes"] = work[profile.call_of_execution].T
-        return replace(
-            network,
-            layers=tuple(self._layer(layer, placed.get(index)) for index, layer in enumerate(reader.layers)),
-            connections=_connections(reader.nodes, placed),
-            removed=tuple(self._lineage.removed) if self._knows_removed else (),
-        )
+        if len(network.layers) != len(reader.layers) or not self._placed:
+            placed = self._placed = self._place(reader.nodes)
+            self._work.cache_clear()
+            is_vague = self._graph and not self._is_exact and len(placed) < len(reader.layers)
+            network = replace(
+                network,
+                layers=tuple(self._layer(layer, placed.get(at)) for at, layer in enumerate(reader.layers)),
+                connections=_connections(reader.nodes, placed),
+                removed=tuple(self._lineage.removed) if self._is_exact else (),
+                notes=tuple(dict.fromkeys(network.notes + (_NOT_OPTIMISED,) * bool(is_vague))),
+            )
+        work = [self._work(call, reader.layers[call.layer].op or "") for call in profile.calls]
+        columns = np.array(work, np.float64).reshape(-1, 2)[profile.call_of_execution].T
+        profile.executions["macs"], profile.executions["bytes"] = columns
+        return network
 
-    def _place(self, nodes: Sequence[Node]) -> Placed:
+    def _place(self, nodes: Sequence[events.Node]) -> Placed:
         """Find each layer's node in the graph. Owners come before the layers of their bodies."""
         inside = defaultdict(list)
         for index, node in enumerate(nodes):
@@ -63,7 +72,7 @@ class GraphKnowledge:
                 placed |= _match(graph, {index: nodes[index] for index in layers if index not in placed})
         return placed
 
-    def _layer(self, layer: Layer, place: tuple[GraphNode, Graph] | None) -> Layer:
+    def _layer(self, layer: Layer, place: tuple[Node, Graph] | None) -> Layer:
         if place is None:
             guess = next((name for name in possible_origins(layer.name) if name in self._source_nodes), None)
             return replace(layer, sources=(guess,), inferred=True) if guess else layer
@@ -75,38 +84,47 @@ class GraphKnowledge:
             sources=sources,
             serves=serves,
             module=principal.module if principal else None,
-            label=_label(principal) if principal else None,
-            inputs=tuple(each for each in all_inputs(node, graph.constants, layer.inputs) if each.dtype),
+            label=principal.label if principal else None,
+            inputs=tuple(each for each in _all_inputs(node, graph, layer.inputs) if each and each.dtype),
             parameters=_parameters(node),
         )
 
-    def _work(self, call: Call, layers: Sequence[Layer], placed: Placed) -> tuple[float, float]:
-        if call.layer not in placed:
-            node = GraphNode(name="", op=layers[call.layer].op or "")
+    def _count_work(self, call: events.Call, op: str) -> Work:
+        if call.layer not in self._placed:
             # Without the node's attributes and repacked weights, only "no products at all" is certain.
-            return (0 if count_macs(node, (), ()) == 0 else np.nan), np.nan
-        node, graph = placed[call.layer]
-        inputs = all_inputs(node, graph.constants, call.inputs)
-        return self._macs(node, inputs, call.outputs), count_bytes(node, inputs, call.outputs)
-
-    def _macs(self, node: GraphNode, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> float:
-        """The model's own work. In its blocked layout the engine pads channels, and scales by convolving."""
-        if node.domain != BLOCKED_DOMAIN or not (sources := self._lineage.sources.get(node)):
-            return count_macs(node, inputs, outputs)
-        if not does_macs(own := self._source_nodes[sources[0]]):
-            return 0
-        weights, padded = self._source_weights.get(own.inputs[1]), outputs[0].shape if outputs else None
-        if not (weights and weights.shape and padded):
-            return count_macs(node, inputs, outputs)
-        return count_macs(
-            own, [inputs[0], weights], [Tensor(shape=(padded[0], weights.shape[0], *padded[2:]))]
+            return Work(
+                0 if self._graph and count_work(kind_of(op, "", {}), (), ()).macs == 0 else None, None
+            )
+        node, graph = self._placed[call.layer]
+        inputs, reported = _all_inputs(node, graph, call.inputs), iter(call.outputs)
+        outputs = [next(reported, None) if key else None for key in node.outputs]
+        work = count_work(node.kind, inputs, outputs)
+        if node.attributes.get(DOMAIN) != BLOCKED_DOMAIN or not (sources := self._lineage.sources.get(node)):
+            return work
+        # In its blocked layout the engine pads channels, and scales by convolving.
+        # Only the model's own work is counted.
+        if not (own := self._source_nodes[sources[0]]).kind.multiplies:
+            return work._replace(macs=0)
+        weights = self._source.tensors.get(own.inputs[1])
+        return (
+            work._replace(macs=count_work(own.kind, [inputs[0], weights], outputs).macs) if weights else work
         )
 
 
-def _label(node: GraphNode) -> str | None:
-    """PyTorch's exporter only numbers its nodes, and records their modules apart."""
-    is_numbered = node.module and node.name.startswith("node_")
-    return f"{node.module}/{node.name.removeprefix('node_')}" if is_numbered else None
+def _all_inputs(node: Node, graph: Graph, reported: Sequence[Tensor]) -> list[Tensor | None]:
+    """The node's inputs by position. The profile leaves out absent ones, and weights that were repacked."""
+    left = list(reported)
+    variables = sum(key not in graph.constants for key in node.inputs if key)
+    inputs: list[Tensor | None] = []
+    for key in node.inputs:
+        if key in graph.constants:
+            inputs.append(graph.tensors[key])
+            if len(left) > variables and left[0].shape == graph.tensors[key].shape:
+                left.pop(0)
+        else:
+            inputs.append(left.pop(0) if key and left else None)
+            variables -= bool(key)
+    return inputs
 
 
 def _mismatch(graph: Graph, ran: Counter[str | None]) -> int:
@@ -114,7 +132,7 @@ def _mismatch(graph: Graph, ran: Counter[str | None]) -> int:
     return (held - ran).total() + (ran - held).total()
 
 
-def _match(graph: Graph, layers: dict[int, Node]) -> Placed:
+def _match(graph: Graph, layers: dict[int, events.Node]) -> Placed:
     """By name or, as the engine numbers unnamed nodes in its own way, by operator and order of running."""
     named = {(node.name, node.op): node for node in graph.nodes if node.name}
     unnamed = defaultdict(list)
@@ -131,7 +149,7 @@ def _match(graph: Graph, layers: dict[int, Node]) -> Placed:
     return placed
 
 
-def _connections(nodes: Sequence[Node], placed: Placed) -> tuple[tuple[int, int], ...]:
+def _connections(nodes: Sequence[events.Node], placed: Placed) -> tuple[tuple[int, int], ...]:
     producers = {
         (nodes[index].parent, name): index for index, (node, _) in placed.items() for name in node.outputs
     }
@@ -151,9 +169,9 @@ def _connections(nodes: Sequence[Node], placed: Placed) -> tuple[tuple[int, int]
     return tuple(sorted(pairs))
 
 
-def _parameters(node: GraphNode) -> dict[str, str]:
+def _parameters(node: Node) -> dict[str, str]:
     return {
         name: value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         for name, value in node.attributes.items()
-        if not isinstance(value, list) or len(value) <= _MOST_ATTRIBUTE_ITEMS
+        if name != DOMAIN and (not isinstance(value, list) or len(value) <= _MOST_ATTRIBUTE_ITEMS)
     }

@@ -1,6 +1,6 @@
 """An ONNX model under measurement: one session for plain runs, and another that profiles."""
 
-from dataclasses import dataclass, field
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from time import monotonic_ns
@@ -11,33 +11,35 @@ from msgspec.structs import replace
 
 from layerscope.backends.onnxruntime.chain import chain_model
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
-from layerscope.backends.onnxruntime.graph import read_graph
-from layerscope.backends.onnxruntime.input_specs import input_specs
-from layerscope.backends.onnxruntime.profiling import (
-    WINDOW_EVENTS,
-    ProfileFile,
-    open_profiling,
-    optimised_graph,
-)
+from layerscope.backends.onnxruntime.optimised import optimised_graph
+from layerscope.backends.onnxruntime.profiling import ProfileReader
 from layerscope.backends.onnxruntime.sessions import (
     SessionSetup,
-    default_threads,
-    engine,
+    describe_session,
     engine_reason,
-    provider_notes,
+    input_specs,
+)
+from layerscope.engine import (
+    Executable,
+    LoadOptions,
+    Table,
+    TimedRun,
+    check_model_file,
+    make_executions,
+    offset_to_monotonic,
+    with_file,
 )
 from layerscope.errors import ModelError
 from layerscope.extras import require
-from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS, EventReader
-from layerscope.records.network import Network
-from layerscope.records.tables import EXECUTIONS, NO_INFERENCE, Table, make_table
-from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.executable import Executable, TimedRun
-from layerscope.runtime.model_files import check_model_file, with_file
+from layerscope.formats.models.onnx import read_graph
+from layerscope.formats.scratch import scratch_folder
 
+_EVENTS_IN_A_PROFILE = 50_000
+"""The engine holds about 2 kB for each event until its profile ends, and drops those past a million."""
 _OWN_EVENTS = 2
 # A new session is cold for two runs: the first plans its memory, and the second allocates to that plan.
 _PRIMING_RUNS = 2
+_OVER_THE_CAP = "Runs that passed ONNX Runtime's cap of 1,000,000 events have no layer times."
 
 
 def load_model(path: Path, options: LoadOptions) -> Executable:
@@ -48,14 +50,19 @@ def load_model(path: Path, options: LoadOptions) -> Executable:
     return executable
 
 
-@dataclass
-class _Window:
-    """A session for one stretch of profiling, since the engine's profiler cannot start again."""
+class _ProfilingSession:
+    """It serves for one profile, since the engine's profiler cannot start again."""
 
-    session: Any
-    file: ProfileFile
-    wanted: list[bool] = field(default_factory=list)
-    """For each of its runs, whether that is one of the user's."""
+    def __init__(self, model: Path | bytes, setup: SessionSetup) -> None:
+        self.wanted: list[bool] = []
+        """For each of its runs, whether that is one of the user's."""
+        with ExitStack() as cleanup:
+            options = setup.session_options()
+            options.enable_profiling = True
+            options.profile_file_prefix = str(cleanup.enter_context(scratch_folder()) / "profile")
+            self.session = setup.open(model, options)
+            self.origin_ns = self.session.get_profiling_start_time_ns() + offset_to_monotonic()
+            self.cleanup = cleanup.pop_all()
 
     def run(self, bound: Any, *, wanted: bool) -> TimedRun:
         self.wanted.append(False)
@@ -74,23 +81,13 @@ class OnnxExecutable(Executable):
 
     def __init__(self, model: Path | bytes, setup: SessionSetup) -> None:
         self._model, self._setup = model, setup
-        version = engine().__version__
         began = monotonic_ns()
         self._plain = setup.open(model, setup.session_options())
-        self.network = Network(
-            name="",
-            engine="onnxruntime",
-            engine_version=version,
-            threads=setup.threads or default_threads(),
-            load_ns=monotonic_ns() - began,
-            resolution_ns=RESOLUTION_NS,
-            notes=provider_notes(setup.providers),
-        )
+        self.network = replace(describe_session(self._plain), load_ns=monotonic_ns() - began)
         self._source = read_graph(model)
         self.input_specs = input_specs(self._plain, self._source)
-        self._reader = EventReader()
-        self._window: _Window | None = None
-        self._closed_windows: list[Table] = []
+        self._profiling: _ProfilingSession | None = None
+        self._tables: list[Table] = []
         self._uncollected = 0
         self._events_a_run = 0
 
@@ -101,77 +98,72 @@ class OnnxExecutable(Executable):
             raise ModelError(engine_reason(error)) from error
 
     def run_profiled(self, bound: Any) -> TimedRun:
-        return self._run_in_window(bound, wanted=True)
+        return self._run_with_profiler(bound, wanted=True)
 
     def rehearse_profiled(self, bound: Any) -> None:
-        if self._window:
-            self._run_in_window(bound, wanted=False)
+        if self._profiling:
+            self._run_with_profiler(bound, wanted=False)
         else:
-            self._primed_window(bound)  # Those runs are rehearsal enough.
+            self._primed_session(bound)  # Its priming runs are enough to warm the caches.
 
     def collect(self, *, force: bool) -> Table | None:
         if force:
-            self._close_window()
-        if self._window or not self._uncollected:
+            self._end_profile()
+        if self._profiling or not self._uncollected:
             return None
-        windows, self._closed_windows, self._uncollected = self._closed_windows, [], 0
-        return np.concatenate(windows)
+        tables, self._tables, self._uncollected = self._tables, [], 0
+        return np.concatenate(tables)
 
     def calibration_chain(self, length: int) -> Executable:
         return OnnxExecutable(chain_model(length), self._setup)
 
     def close(self) -> None:
-        if self._window:
-            self._window.file.close()
-        self._window = self._plain = None
+        if self._profiling:
+            self._profiling.session = None
+            self._profiling.cleanup.close()
+        self._profiling = self._plain = None
 
     @cached_property
-    def _knowledge(self) -> GraphKnowledge:
+    def _reader(self) -> ProfileReader:
         options = self._setup.session_options()
-        return GraphKnowledge(
-            self._source, optimised_graph(options, lambda: self._setup.open(self._model, options))
-        )
+        optimised = optimised_graph(options, lambda: self._setup.open(self._model, options))
+        return ProfileReader(GraphKnowledge(self._source, optimised))
 
-    def _primed_window(self, bound: Any) -> _Window:
+    def _primed_session(self, bound: Any) -> _ProfilingSession:
         if not self._events_a_run:
             # One run gives the layers, and says how fast events will pile up: a Loop can make any number.
-            self._open_window().run(bound, wanted=False)
-            self._close_window()
-        window = self._window or self._open_window()
-        while len(window.wanted) < _PRIMING_RUNS:
-            window.run(bound, wanted=False)
-        return window
+            self._profiling = _ProfilingSession(self._model, self._setup)
+            self._profiling.run(bound, wanted=False)
+            self._end_profile()
+        self._profiling = self._profiling or _ProfilingSession(self._model, self._setup)
+        while len(self._profiling.wanted) < _PRIMING_RUNS:
+            self._profiling.run(bound, wanted=False)
+        return self._profiling
 
-    def _run_in_window(self, bound: Any, *, wanted: bool) -> TimedRun:
-        window = self._primed_window(bound)
-        timed = window.run(bound, wanted=wanted)
-        if len(window.wanted) * self._events_a_run >= WINDOW_EVENTS:
-            self._close_window()
+    def _run_with_profiler(self, bound: Any, *, wanted: bool) -> TimedRun:
+        session = self._primed_session(bound)
+        timed = session.run(bound, wanted=wanted)
+        if len(session.wanted) * self._events_a_run >= _EVENTS_IN_A_PROFILE:
+            self._end_profile()
         return timed
 
-    def _open_window(self) -> _Window:
-        options = self._setup.session_options()
-        self._window = _Window(*open_profiling(options, lambda: self._setup.open(self._model, options)))
-        return self._window
-
-    def _close_window(self) -> None:
-        if not self._window:
+    def _end_profile(self) -> None:
+        if not (ending := self._profiling):
             return
-        file, wanted = self._window.file, np.array(self._window.wanted, bool)
-        self._window.session.end_profiling()
-        self._window = None
-        first_row = self._uncollected
-        # Counted first: if Ctrl-C costs this window its rows, the next one's still find their runs.
+        self._profiling, wanted, first_row = None, np.array(ending.wanted, bool), self._uncollected
+        # Counted first: if Ctrl-C costs this profile its rows, those of the next still find their runs.
         self._uncollected += int(wanted.sum())
-        self._closed_windows.append(make_table(EXECUTIONS))
-        profile = file.read(self._reader)
-        self.network = self._knowledge.describe(self.network, self._reader, profile)
-        in_a_run = profile.executions["inference"] != NO_INFERENCE
-        if len(profile.inferences) < len(wanted) - 1 or (len(in_a_run) and not in_a_run.any()):
-            note = "Runs that passed ONNX Runtime's cap of 1,000,000 events have no layer times."
-            self.network = replace(self.network, notes=(*provider_notes(self._setup.providers), note))
+        self._tables.append(make_executions())
+        with ending.cleanup:
+            path = Path(ending.session.end_profiling())
+            ending.session = None  # Reading may open another session, which needs the memory.
+            profile, self.network = self._reader.read(path, ending.origin_ns, self.network)
+        in_a_run = profile.executions["inference"] >= 0
+        is_cut = len(profile.inferences) < len(wanted) - 1 or (len(in_a_run) and not in_a_run.any())
+        if is_cut and _OVER_THE_CAP not in self.network.notes:
+            self.network = replace(self.network, notes=(*self.network.notes, _OVER_THE_CAP))
         self._events_a_run = len(in_a_run) // max(len(profile.inferences), 1) + _OWN_EVENTS
         rows = profile.executions[in_a_run]
         rows = rows[wanted[rows["inference"]]]
         rows["inference"] = first_row + np.cumsum(wanted)[rows["inference"]] - 1
-        self._closed_windows.append(rows)
+        self._tables.append(rows)

@@ -2,140 +2,124 @@
 
 import os
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from time import monotonic_ns
 from typing import Any
 
-from layerscope.backends.onnxruntime.recipe import Recipe
-from layerscope.backends.onnxruntime.watched import WatchedSession
-from layerscope.engine.patches import Patches
-from layerscope.engine.watching import Watcher
-from layerscope.runtime.unwatched import unwatched
+from layerscope.backends.onnxruntime.chain import chain_model
+from layerscope.backends.onnxruntime.describe import GraphKnowledge
+from layerscope.backends.onnxruntime.executable import OnnxExecutable
+from layerscope.backends.onnxruntime.feeds import Feeds
+from layerscope.backends.onnxruntime.optimised import optimised_graph
+from layerscope.backends.onnxruntime.options import OptionCopies
+from layerscope.backends.onnxruntime.sessions import CPU, FATAL_ONLY, SessionSetup
+from layerscope.backends.onnxruntime.watched import RUN_OPTIONS_POSITION, WatchedSession
+from layerscope.engine import Call, ObjectMap, ProfilerCost, Watcher, calibrate
+from layerscope.formats.models.onnx import read_graph, weight_bytes
 
-Method = Callable[..., Any]
-
-_RUN_METHODS = ("run", "run_with_iobinding", "run_with_ort_values", "run_with_ortvaluevector")
+_REMOTE = "AzureExecutionProvider"
+"""It is in the usual build, and takes no node of an ordinary model."""
+_MOST_WEIGHT_BYTES = 512 << 20
+"""Loading a larger model twice, to learn how the engine optimises it, would delay the program too much."""
 
 
 class Hooks:
     def __init__(self, module: Any, watcher: Watcher) -> None:
         self._module, self._watcher = module, watcher
-        self._sessions: dict[int, WatchedSession] = {}
-        self._loading = threading.RLock()
-        self._patches = Patches()
-        session_type = module.InferenceSession
-        hooks = dict.fromkeys(_RUN_METHODS, self._run) | {
-            "__init__": self._init,
-            "run_async": self._run_async,
-            "end_profiling": self._end_profiling,
-            "set_providers": self._set_providers,
-        }
-        for name, hook in hooks.items():
-            if hasattr(session_type, name):
-                self._patches.wrap(session_type, name, hook)
-        # The engine's events die with the session, and holding on to it would hold its memory.
-        self._patches.set(session_type, "__del__", lambda session: self._forget(session))
-        watcher.after_fork(self._after_fork)
+        self._options, self._feeds = OptionCopies(module, watcher), Feeds(module, watcher)
+        self._sessions: ObjectMap[WatchedSession] = ObjectMap()
+        self._meeting = threading.RLock()
+        watcher.after_fork(lambda: setattr(self, "_meeting", threading.RLock()))
+        owner = module.InferenceSession
+        watcher.hook(owner, "__init__", before=self._read_graphs, after=self._loaded)
+        watcher.hook(owner, "end_profiling", after=self._profile_ended)
+        watcher.hook(owner, "run_async", before=self._time_callback)
+        for name in RUN_OPTIONS_POSITION:
+            if hasattr(owner, name):
+                watcher.time_runs(owner, name, self._find)
 
-    def undo(self) -> None:
-        self._patches.undo()
-        while self._sessions:
-            self._watcher.attempt(self._sessions.popitem()[1].close)
-
-    def _after_fork(self) -> None:
-        self._loading = threading.RLock()
-
-    def _forget(self, session: Any) -> None:
-        if watched := self._sessions.pop(id(session), None):
-            self._watcher.attempt(lambda: watched.close(session))
-
-    def _find(self, session: Any) -> WatchedSession | None:
-        """What records the session, unless it is our own or the profile has ended."""
-        if unwatched.depth or not self._watcher.active:
-            return None
-        if id(session) not in self._sessions:
-            with self._watcher.guard, self._loading:
-                if id(session) not in self._sessions:
-                    self._sessions[id(session)] = WatchedSession(session, self._watcher)
+    def _find(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> WatchedSession | None:
+        if watched := self._sessions.get(id(session := arguments[0])):
+            return watched
+        # It was loaded before the profile began.
+        model = session._model_path or session._model_bytes
+        load = Call(id, (session, model, session.get_session_options(), session.get_providers()), {})
+        with self._meeting:
+            if id(session) not in self._sessions:
+                self._watcher.attempt(lambda: self._read_graphs(load))
+                self._watcher.attempt(lambda: self._loaded(load))
         return self._sessions.get(id(session))
 
-    def _init(self, original: Callable[..., None]) -> Method:
-        def hook(
-            session: Any, path_or_bytes: Any, sess_options: Any = None, *more: Any, **named: Any
-        ) -> None:
-            # Anything else is for the engine to refuse, in its own words.
-            is_file = isinstance(path_or_bytes, str | os.PathLike) and os.path.isfile(path_or_bytes)  # noqa: PTH113
-            usable = is_file or isinstance(path_or_bytes, bytes)
-            usable &= isinstance(sess_options, self._module.SessionOptions | None)
-            if unwatched.depth or not self._watcher.active or not usable:
-                original(session, path_or_bytes, sess_options, *more, **named)
-                return
-            model = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes)
-            options = sess_options or self._module.SessionOptions()
+    def _read_graphs(self, load: Call) -> None:
+        """Before the program's session is made, so that two copies of the weights are never in memory."""
+        model, options = _model_of(load), load.argument(2, "sess_options")
+        # The engine is about to refuse other arguments, in its own words.
+        is_valid = model is not None and isinstance(options, self._module.SessionOptions | None)
+        if not (model and is_valid and self._watcher.wants_layers and find_spec("onnx")):
+            return
+        source, optimised = read_graph(model), None
+        # A second session on an accelerator could take minutes, or the last of its memory.
+        if self._asks_only_for_cpu(load) and (not source or weight_bytes(source) <= _MOST_WEIGHT_BYTES):
+            copy = self._options.of_session(options)
+            copy.log_severity_level, copy.intra_op_num_threads = FATAL_ONLY, 1
+            # Falling back to another provider would print to the program's output.
+            named = {"disabled_optimizers": load.named.get("disabled_optimizers"), "enable_fallback": False}
+            optimised = optimised_graph(
+                copy, lambda: self._module.InferenceSession(model, copy, [CPU], **named)
+            )
+        load.data = GraphKnowledge(source, optimised)
 
-            def load() -> Any:
-                original(session, path_or_bytes, options, *more, **named)
-                return session
+    def _asks_only_for_cpu(self, load: Call) -> bool:
+        """The engine ignores a provider that its build lacks."""
+        names = [each[0] if isinstance(each, tuple) else each for each in load.argument(3, "providers") or ()]
+        others = [each for each in self._module.get_available_providers() if each not in (CPU, _REMOTE)]
+        return not any(each in names or not names for each in others)
 
-            # The program's options are changed for a moment, and its threads may share them.
-            with self._loading if sess_options else nullcontext(), unwatched:
-                if watched := WatchedSession.load(load, Recipe(model, options, more, named), self._watcher):
-                    self._sessions[id(session)] = watched
+    def _loaded(self, load: Call) -> None:
+        session = load.arguments[0]
+        watched = WatchedSession(
+            self._watcher, session, _model_of(load), load.data, self._options, self._feeds
+        )
+        self._sessions.put(session, watched)
+        watched.describe(load_ns=load.end_ns - load.start_ns or None)
+        if load.data and session.get_providers() == [CPU]:
+            has_pool = session.get_session_options().intra_op_num_threads != 1
+            watched.describe(profiler_cost=_profiler_cost(has_pool))
 
-        return hook
+    def _profile_ended(self, call: Call) -> None:
+        if watched := self._sessions.get(id(session := call.arguments[0])):
+            watched.read_programs_profile(call.result, session.get_profiling_start_time_ns())
 
-    def _run(self, original: Method) -> Method:
-        latest: WatchedSession | None = None
+    def _time_callback(self, call: Call) -> None:
+        if not (watched := self._find(call.arguments, call.named)) or not (
+            callback := call.argument(3, "callback")
+        ):
+            return
+        run = Call(call.function, call.arguments, call.named, monotonic_ns())
 
-        # The engine has pushed this code out of the caches, so each step of a plain run costs about 0.3 µs.
-        def hook(*arguments: Any, **named: Any) -> Any:
-            nonlocal latest
-            if not ((watched := latest) and watched.session() is arguments[0]):
-                watched = latest = self._sessions.get(id(arguments[0]))
-            if watched and not (watched.needs_care or watched.window.due):
-                return watched.recorder.time_run(original, arguments, named, 0, 0)
-            if watched := self._find(arguments[0]):
-                return watched.run_with_care(original, arguments[0], arguments[1:], named)
-            return original(*arguments, **named)
+        def done(outputs: Any, user_data: Any, error: str) -> Any:
+            run.end_ns = monotonic_ns()
+            if not error:
+                self._watcher.attempt(lambda: watched.record_asynchronous(run))
+            return callback(outputs, user_data, error)
 
-        return hook
+        call.set_argument(3, "callback", done)
 
-    def _run_async(self, original: Method) -> Method:
-        def hook(
-            session: Any, output_names: Any, input_feed: Any, callback: Method, *more: Any, **named: Any
-        ) -> Any:
-            if (watched := self._find(session)) is None:
-                return original(session, output_names, input_feed, callback, *more, **named)
-            self._watcher.attempt(lambda: watched.give_up_layers("It runs asynchronously"))
-            start = monotonic_ns()
 
-            def done(outputs: Any, user_data: Any, error: str) -> Any:
-                if not error:
-                    watched.recorder.record_inference(start, monotonic_ns(), watched.profiled_by_program)
-                return callback(outputs, user_data, error)
+def _model_of(load: Call) -> Path | bytes | None:
+    model = load.argument(1, "path_or_bytes")
+    if isinstance(model, str | os.PathLike):
+        return Path(model).absolute() if Path(model).is_file() else None
+    return model if isinstance(model, bytes) else None
 
-            return original(session, output_names, input_feed, done, *more, **named)
 
-        return hook
-
-    def _end_profiling(self, original: Method) -> Method:
-        def hook(session: Any) -> Any:
-            if (watched := self._find(session)) is None:
-                return original(session)
-            if not watched.profiled_by_program:
-                return ""  # What the engine answers when the program has no profile running.
-            path = original(session)
-            self._watcher.attempt(lambda: watched.read_programs_profile(path))
-            return path
-
-        return hook
-
-    def _set_providers(self, original: Method) -> Method:
-        def hook(session: Any, *arguments: Any, **named: Any) -> Any:
-            if watched := self._find(session):
-                self._watcher.attempt(lambda: watched.give_up_layers("Its providers were changed"))
-            return original(session, *arguments, **named)
-
-        return hook
+@cache
+def _profiler_cost(has_pool: bool) -> ProfilerCost | None:
+    """With a thread pool, each event also holds the pool's statistics, and costs more."""
+    model = OnnxExecutable(chain_model(1), SessionSetup(threads=2 if has_pool else 1))
+    try:
+        return calibrate(model)
+    finally:
+        model.close()

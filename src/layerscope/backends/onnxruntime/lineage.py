@@ -8,14 +8,8 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from layerscope.backends.onnxruntime.cost import does_macs
-from layerscope.backends.onnxruntime.graph import Graph, GraphNode
-from layerscope.backends.onnxruntime.source_index import (
-    PASS_THROUGH,
-    SourceIndex,
-    consumers_of,
-    possible_origins,
-)
+from layerscope.backends.onnxruntime.source_index import PASS_THROUGH, SourceIndex, possible_origins
+from layerscope.graph import Graph, Node, find_served
 
 # What the engine inserts to change a tensor's layout, type or device, while its meaning stays.
 _GLUE = {
@@ -28,8 +22,8 @@ _SUM_INPUT = 3
 
 @dataclass
 class Lineage:
-    sources: dict[GraphNode, tuple[str, ...]] = field(default_factory=dict)
-    serves: dict[GraphNode, tuple[str, ...]] = field(default_factory=dict)
+    sources: dict[Node, tuple[str, ...]] = field(default_factory=dict)
+    serves: dict[Node, tuple[str, ...]] = field(default_factory=dict)
     removed: list[str] = field(default_factory=list)
 
 
@@ -43,27 +37,33 @@ def _trace(source: Graph, optimised: Graph, lineage: Lineage, enclosing: tuple[s
     index = SourceIndex(source, optimised)
     covered = _Tracer(index, optimised).trace()
     for node, sources in covered.items():
-        ordered = sorted(sources, key=index.place.__getitem__)
+        ordered = sorted(sources, key=index.position.__getitem__)
         principal = max(ordered, key=lambda each: _likeness(node, each))
         others = (each for each in ordered if each is not principal and each.op not in PASS_THROUGH)
         covered[node] = [principal, *others]
-        lineage.sources[node] = tuple(each.label for each in covered[node])
+        lineage.sources[node] = tuple(each.source_name for each in covered[node])
     executed = {each for sources in covered.values() for each in sources}
-    lineage.removed += [node.label for node in index.nodes if node not in executed]
-    _tie_inserted_nodes(optimised, index, lineage, enclosing)
+    lineage.removed += [node.source_name for node in index.nodes if node not in executed]
+
+    def restores(node: Node) -> bool:
+        return node.op in ("ReorderOutput", "MemcpyToHost") or node.outputs[0] in index.producer
+
+    served = find_served(optimised, covered, restores)
     for node in optimised.nodes:
+        if node not in covered:
+            lineage.serves[node] = lineage.sources[served[node]] if node in served else enclosing
         bodies = covered[node][0].bodies if node in covered else {}
         for key, body in node.bodies.items():
-            source_body = bodies.get(key, Graph(nodes=[], constants={}))
+            source_body = bodies.get(key, Graph(nodes=[]))
             _trace(source_body, body, lineage, lineage.sources.get(node, enclosing))
 
 
-def _likeness(node: GraphNode, source: GraphNode) -> tuple[bool, ...]:
-    return does_macs(source), source.op in node.op, source.op not in _GLUE
+def _likeness(node: Node, source: Node) -> tuple[bool, ...]:
+    return source.kind.multiplies, source.op in node.op, source.op not in _GLUE
 
 
-def _is_alike(node: GraphNode, source: GraphNode) -> bool:
-    return source.op in node.op or (does_macs(source) and does_macs(node))
+def _is_alike(node: Node, source: Node) -> bool:
+    return source.op in node.op or (source.kind.multiplies and node.kind.multiplies)
 
 
 class _Tracer:
@@ -76,11 +76,11 @@ class _Tracer:
         # For each optimised tensor, the source tensor that holds the same values.
         self._same = {name: name for name in names if name in source.producer or name in source.consumers}
         # For a tensor made by a node that has found no anchor, that node.
-        self._adrift: dict[str, GraphNode] = {}
-        self._owner: dict[GraphNode, GraphNode] = {}
-        self._covered: dict[GraphNode, list[GraphNode]] = defaultdict(list)
+        self._adrift: dict[str, Node] = {}
+        self._owner: dict[Node, Node] = {}
+        self._covered: dict[Node, list[Node]] = defaultdict(list)
 
-    def trace(self) -> dict[GraphNode, list[GraphNode]]:
+    def trace(self) -> dict[Node, list[Node]]:
         for node in self._optimised:
             source = self._source.named.get(node.name) or self._source.named.get(
                 next(possible_origins(node.name))
@@ -95,12 +95,12 @@ class _Tracer:
         self._claim_duplicates()
         return {node: sources for node, sources in self._covered.items() if sources}
 
-    def _claim(self, node: GraphNode, source: GraphNode | None) -> None:
+    def _claim(self, node: Node, source: Node | None) -> None:
         if source and source not in self._owner and (node.bodies or not source.bodies):
             self._owner[source] = node
             self._covered[node].append(source)
 
-    def _anchor_by_tensors(self) -> set[GraphNode]:
+    def _anchor_by_tensors(self) -> set[Node]:
         """Backwards, so that an inserted node hands its output's name on to the node that it follows."""
         inserted = set()
         for node in reversed(self._optimised):
@@ -114,11 +114,13 @@ class _Tracer:
                 continue
             for producer in producers:
                 # A product belongs to the node that computes it, wherever its tensor's name went.
-                if producer and (does_macs(node) or not does_macs(producer) or not self._covered[node]):
+                if producer and (
+                    node.kind.multiplies or not producer.kind.multiplies or not self._covered[node]
+                ):
                     self._claim(node, producer)
         return inserted
 
-    def _cover(self, node: GraphNode) -> None:
+    def _cover(self, node: Node) -> None:
         covered = self._covered[node]
         if not any(each.op == node.op for each in covered) and node.name not in self._source.named:
             self._claim(node, self._origin_by_derived_name(node))
@@ -132,7 +134,7 @@ class _Tracer:
             if node.outputs[0] not in self._same:
                 self._claim_epilogue(node)
 
-    def _likeliest_follower(self, node: GraphNode) -> GraphNode | None:
+    def _likeliest_follower(self, node: Node) -> Node | None:
         """Among like nodes that read one tensor, as in an inlined function, other inputs and names decide."""
         inputs = {self._same.get(name, name) for name in node.inputs}
         followers = (each for name in self._known_inputs(node) for each in self._source.followers(name))
@@ -142,7 +144,7 @@ class _Tracer:
             default=None,
         )
 
-    def _origin_by_derived_name(self, node: GraphNode) -> GraphNode | None:
+    def _origin_by_derived_name(self, node: Node) -> Node | None:
         """Such as `conv1_quant` from a node's name, or `r3_nchwc` from its output's."""
         names = list(possible_origins(node.name))
         if "_nchwc" in node.name:
@@ -155,10 +157,10 @@ class _Tracer:
             return None
         return found
 
-    def _known_inputs(self, node: GraphNode) -> list[str]:
+    def _known_inputs(self, node: Node) -> list[str]:
         return [self._same[name] for name in node.inputs if name in self._same and name not in self._weights]
 
-    def _downstream(self, node: GraphNode) -> Iterator[GraphNode]:
+    def _downstream(self, node: Node) -> Iterator[Node]:
         """The source nodes that the node's inputs reach without passing another node's, nearest first."""
         pending, seen = deque(self._known_inputs(node)), set()
         while pending:
@@ -168,7 +170,7 @@ class _Tracer:
                     pending.extend(source.outputs)
                     yield source
 
-    def _unclaimed_upstream(self, node: GraphNode) -> list[GraphNode]:
+    def _unclaimed_upstream(self, node: Node) -> list[Node]:
         stops, found = set(self._known_inputs(node)), set()
         pending = list(self._covered[node])
         while pending:
@@ -178,12 +180,12 @@ class _Tracer:
                 if source and is_open and source not in self._owner and source not in found:
                     found.add(source)
                     pending.append(source)
-        return sorted(found, key=self._source.place.__getitem__)
+        return sorted(found, key=self._source.position.__getitem__)
 
-    def _claim_upstream(self, node: GraphNode) -> None:
+    def _claim_upstream(self, node: Node) -> None:
         """What its own inputs do not lead to was removed, and not fused in."""
         value, covered = self._source.value, self._covered[node]
-        feeds: dict[Hashable, GraphNode] = {value(name): node for name in self._known_inputs(node)}
+        feeds: dict[Hashable, Node] = {value(name): node for name in self._known_inputs(node)}
         feeds |= {value(name): node for each in covered for name in each.outputs}
         adrift = {name: self._adrift[name] for name in node.inputs if name in self._adrift}
         # A fusion with no name left, such as a Gelu, takes what lies between it and this node's own work.
@@ -191,12 +193,12 @@ class _Tracer:
         all_known = all(name in self._same or name in self._weights for name in node.inputs)
         for source in self._unclaimed_upstream(node):
             takers = [feeds[each] for each in map(value, source.inputs) if each in feeds]
-            if (takers or not all_known) and (does_macs(node) or not does_macs(source)):
-                taker = node if node in takers or not takers or does_macs(source) else takers[0]
+            if (takers or not all_known) and (node.kind.multiplies or not source.kind.multiplies):
+                taker = node if node in takers or not takers or source.kind.multiplies else takers[0]
                 feeds |= dict.fromkeys(map(value, source.outputs), taker)
                 self._claim(taker, source)
 
-    def _claim_epilogue(self, node: GraphNode) -> None:
+    def _claim_epilogue(self, node: Node) -> None:
         """A node whose output has lost its name says itself what else it has taken in."""
         if "Conv" in node.op and not node.op.startswith("Q") and any(node.inputs[_SUM_INPUT:]):
             sums = (each for each in self._covered[node] if each.op in _SUMS)
@@ -209,14 +211,14 @@ class _Tracer:
             self._claim_follower(node, ("Relu", "Clip"))
             self._claim_follower(node, ("QuantizeLinear",))
 
-    def _claim_follower(self, node: GraphNode, ops: tuple[str, ...]) -> None:
+    def _claim_follower(self, node: Node, ops: tuple[str, ...]) -> None:
         followers = self._source.followers(self._last(node).outputs[0])
         self._claim(node, next((each for each in followers if each.op in ops), None))
 
-    def _last(self, node: GraphNode) -> GraphNode:
-        return max(self._covered[node], key=self._source.place.__getitem__)
+    def _last(self, node: Node) -> Node:
+        return max(self._covered[node], key=self._source.position.__getitem__)
 
-    def _carry_names_through(self, node: GraphNode, is_inserted: bool) -> None:
+    def _carry_names_through(self, node: Node, is_inserted: bool) -> None:
         names = self._last(node).outputs if self._covered[node] else self._known_inputs(node)[:1]
         for ours, theirs in zip(node.outputs, names, strict=False):
             self._same.setdefault(ours, theirs)
@@ -232,35 +234,8 @@ class _Tracer:
             if each in self._owner or source.constant.issuperset(each.outputs):
                 continue
             # Weights are compared by shape alone, which is too little to go on for a small operator.
-            certain = does_macs(each) or source.constant.isdisjoint(each.inputs)
+            certain = each.kind.multiplies or source.constant.isdisjoint(each.inputs)
             follows = any(source.producer.get(name) in duplicates for name in each.inputs)
             if (certain or follows) and (node := runs.get(source.value(each.outputs[0]))):
                 duplicates.add(each)
                 self._claim(node, each)
-
-
-def _tie_inserted_nodes(
-    optimised: Graph, source: SourceIndex, lineage: Lineage, enclosing: tuple[str, ...]
-) -> None:
-    """A node that gives a result back in the user's form serves its producer; any other, its consumer."""
-    producers = {name: [node] for node in optimised.nodes for name in node.outputs if name}
-    consumers = consumers_of(optimised.nodes)
-
-    def nearest(start: GraphNode, backwards: bool) -> tuple[str, ...]:
-        pending, seen = deque([start]), {start}
-        while pending:
-            node = pending.popleft()
-            if node in lineage.sources:
-                return lineage.sources[node]
-            for name in node.inputs if backwards else node.outputs:
-                fresh = [
-                    each for each in (producers if backwards else consumers).get(name, ()) if each not in seen
-                ]
-                seen.update(fresh)
-                pending.extend(fresh)
-        return ()
-
-    for node in optimised.nodes:
-        if node not in lineage.sources:
-            restores = node.op in ("ReorderOutput", "MemcpyToHost") or node.outputs[0] in source.producer
-            lineage.serves[node] = nearest(node, restores) or nearest(node, not restores) or enclosing

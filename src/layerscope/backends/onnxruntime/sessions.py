@@ -1,21 +1,24 @@
 """Creates ONNX Runtime sessions from our options, and turns the engine's failures into clear errors."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import psutil
+import numpy as np
 
+from layerscope.engine import InputSpec, LoadOptions, Network
 from layerscope.errors import ModelError, UsageError
 from layerscope.extras import require
-from layerscope.runtime.backend import LoadOptions
+from layerscope.formats.models.onnx import OnnxGraph, declared_size
+from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS
+from layerscope.graph import index_limits
 
 _SUFFIX = "ExecutionProvider"
 CPU = "CPUExecutionProvider"
 _ASYNCHRONOUS = ("CUDA", "ROCM", "Dml", "WebGpu", "Tensorrt", "NvTensorRT", "MIGraphX")
-_LEVELS = {
+LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
@@ -30,6 +33,8 @@ _SYNONYMS = {
 }
 _CONFIG_PREFIXES = ("session.", "optimization.", "ep.", "mlas.")
 FATAL_ONLY = 4
+_PLAIN_TYPE = re.compile("u?int(8|16|32|64)|float(16|32|64)|bool|object")
+_DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 _ENGINE_PREAMBLE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S*/\S+\.(?:cc|h):\d+ (?:[^(\n]*\([^\n]*?\)(?: const)? )?"
 )
@@ -39,15 +44,46 @@ def engine() -> Any:
     return require("onnxruntime", "onnx")
 
 
-def default_threads() -> int | None:
-    """Left to itself, the engine starts a thread for each physical core."""
-    return psutil.cpu_count(logical=False)
+def engine_release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", engine().__version__)[:2]))
 
 
-def provider_notes(providers: Sequence[str]) -> tuple[str, ...]:
-    if not any(name.startswith(_ASYNCHRONOUS) for name in providers):
-        return ()
-    return ("A layer on the GPU shows its time on the host, which may be only the time to queue its work.",)
+def describe_session(session: Any) -> Network:
+    """The engine's default thread count depends on its environment, so only a profile can show it."""
+    on_gpu = any(name.startswith(_ASYNCHRONOUS) for name in session.get_providers())
+    note = "A layer on the GPU shows its time on the host, which may be only the time to queue its work."
+    return Network(
+        name=session.get_modelmeta().graph_name or "model",
+        engine="onnxruntime",
+        engine_version=engine().__version__,
+        threads=session.get_session_options().intra_op_num_threads or None,
+        resolution_ns=RESOLUTION_NS,
+        notes=(note,) if on_gpu else (),
+    )
+
+
+def element_type(engine_type: str) -> str:
+    """NumPy's name for the elements of a type such as `tensor(float)`."""
+    element = engine_type.removeprefix("tensor(").removesuffix(")")
+    return _DTYPES.get(element, element)
+
+
+def input_specs(session: Any, graph: OnnxGraph | None) -> list[InputSpec]:
+    limits, specs = index_limits(graph) if graph else {}, []
+    for each in session.get_inputs():
+        # Once onnx is imported, `np.dtype` accepts types such as bfloat16, which the engine refuses.
+        if not _PLAIN_TYPE.fullmatch(dtype := element_type(each.type)):
+            raise ModelError(
+                f"The input '{each.name}' is a {each.type}, which cannot be generated. "
+                "Profile a program that runs the model instead: layerscope record -- python app.py"
+            )
+        # The engine shows an unknown rank as it does a scalar.
+        is_unranked = graph and graph.declared_shapes[each.name] is None
+        shape = None if is_unranked else tuple(map(declared_size, each.shape))
+        specs.append(
+            InputSpec(name=each.name, dtype=np.dtype(dtype), shape=shape, index_limit=limits.get(each.name))
+        )
+    return specs
 
 
 def engine_reason(error: Exception) -> str:
@@ -91,7 +127,7 @@ class SessionSetup:
         # Its failures reach the user as our one message, so its own log would only repeat them.
         options.log_severity_level = FATAL_ONLY
         options.intra_op_num_threads = self.threads or 0
-        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[self.level])
+        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVELS[self.level])
         for key, value in self.config.items():
             options.add_session_config_entry(key, value)
         return options
@@ -139,9 +175,9 @@ def _level(text: str) -> str:
         "2": "extended",
         "99": "all",
     }
-    spellings |= {name: name for name in _LEVELS} | {theirs.lower(): ours for ours, theirs in _LEVELS.items()}
+    spellings |= {name: name for name in LEVELS} | {theirs.lower(): ours for ours, theirs in LEVELS.items()}
     if text.lower() not in spellings:
-        raise UsageError(f"There is no optimization level '{text}'. Use one of: {', '.join(_LEVELS)}.")
+        raise UsageError(f"There is no optimization level '{text}'. Use one of: {', '.join(LEVELS)}.")
     return spellings[text.lower()]
 
 

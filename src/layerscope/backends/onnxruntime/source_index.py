@@ -1,10 +1,10 @@
 """Look-ups in the user's graph."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 
-from layerscope.backends.onnxruntime.graph import Graph, GraphNode
+from layerscope.graph import Graph, Node
 
 PASS_THROUGH = ("Identity", "Dropout")
 
@@ -18,25 +18,14 @@ def possible_origins(name: str) -> Iterator[str]:
     yield from (name[: cut.start()] for cut in reversed(list(re.finditer("[_/]", name))) if cut.start())
 
 
-def consumers_of(nodes: Iterable[GraphNode]) -> dict[str, list[GraphNode]]:
-    consumers = defaultdict(list)
-    for node in nodes:
-        for name in filter(None, dict.fromkeys(node.inputs)):
-            consumers[name].append(node)
-    return dict(consumers)
-
-
-class SourceIndex:
+class SourceIndex(Graph):
     def __init__(self, source: Graph, optimised: Graph) -> None:
-        kept = {name for node in optimised.nodes if node.bodies for name in (node.label, *node.outputs)}
-        self.nodes = list(_with_inlined_branches(source, kept))
-        self.place = {node: place for place, node in enumerate(self.nodes)}
+        kept = {name for node in optimised.nodes if node.bodies for name in (node.source_name, *node.outputs)}
+        super().__init__(nodes=list(_with_inlined_branches(source, kept)))
         counts = Counter(node.name for node in self.nodes)
         self.named = {node.name: node for node in self.nodes if node.name and counts[node.name] == 1}
-        self.producer = {name: node for node in self.nodes for name in node.outputs if name}
-        self.consumers = consumers_of(self.nodes)
         self.constant = {"", *source.constants}
-        self._values: dict[str, Hashable] = dict(source.constants)
+        self._values: dict[str, Hashable] = {key: source.tensors[key] for key in source.constants}
         numbers: dict[Hashable, int] = {}
         for node in self.nodes:
             if not node.bodies and node.inputs and self.constant.issuperset(node.inputs):
@@ -51,7 +40,7 @@ class SourceIndex:
         """Equal for tensors that the engine may have merged: the same steps, on weights of one shape."""
         return self._values.get(tensor, tensor)
 
-    def followers(self, tensor: str) -> Iterator[GraphNode]:
+    def followers(self, tensor: str) -> Iterator[Node]:
         """Its consumers, looking through nodes that only pass it on."""
         for node in self.consumers.get(tensor, ()):
             if node.op in PASS_THROUGH:
@@ -60,10 +49,10 @@ class SourceIndex:
                 yield node
 
 
-def _with_inlined_branches(graph: Graph, kept: set[str]) -> Iterator[GraphNode]:
+def _with_inlined_branches(graph: Graph, kept: set[str]) -> Iterator[Node]:
     """An If on a constant condition is replaced by the nodes of one branch."""
     for node in graph.nodes:
-        if node.op == "If" and kept.isdisjoint((node.label, *node.outputs)):
+        if node.op == "If" and kept.isdisjoint((node.source_name, *node.outputs)):
             for body in node.bodies.values():
                 yield from _with_inlined_branches(body, kept)
         yield node

@@ -1,16 +1,12 @@
 """OpenVINO. Its profiler gives each layer's mean over a compiled model's life, and nothing finer."""
 
-from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from layerscope.backends.openvino.executable import load_model
-from layerscope.backends.openvino.watch import watch_module
-from layerscope.engine.backend import EngineBackend
-from layerscope.engine.watching import Watcher
-from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.executable import Executable
+from layerscope.backends.openvino.watch import Hooks
+from layerscope.engine import EngineBackend, Executable, LoadOptions, Watcher
 
 
 class OpenVinoBackend(EngineBackend):
@@ -25,5 +21,5 @@ class OpenVinoBackend(EngineBackend):
     def load(self, model: Any, options: LoadOptions) -> Executable:
         return load_model(model, options)
 
-    def watch(self, module: ModuleType, watcher: Watcher) -> Callable[[], None]:
-        return watch_module(module, watcher)
+    def watch(self, module: ModuleType, watcher: Watcher) -> None:
+        Hooks(module, watcher)

@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from layerscope.backends.openvino.layers import CompiledLayers
-from layerscope.records.network import Averages, LayerAverage
+from layerscope.engine import Averages, LayerAverage
 
 RESOLUTION_NS = 1000
 WARMUP_RUNS = 2
@@ -32,6 +32,6 @@ def averages_between(
             macs=macs,
             bytes=size,
         )
-        for layer, macs, size in zip(known.layers, known.macs, known.bytes, strict=True)
+        for layer, (macs, size) in zip(known.layers, known.work, strict=True)
     )
     return Averages(layers=tuple(layers), inferences=runs, inference_ns=total_ns / runs)

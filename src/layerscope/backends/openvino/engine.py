@@ -2,15 +2,12 @@
 
 import functools
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
+from layerscope.engine import LoadOptions
 from layerscope.errors import ModelError, UsageError
 from layerscope.extras import require
-from layerscope.records.network import Tensor
-from layerscope.runtime.backend import LoadOptions
 
 ENGINE = "openvino"
 PROFILING = "PERF_COUNT"
@@ -18,7 +15,6 @@ PROFILING = "PERF_COUNT"
 _PRECISION = "INFERENCE_PRECISION_HINT"
 _THREADS = "INFERENCE_NUM_THREADS"
 _PRECISIONS = ("f32", "bf16", "f16")
-_TYPE_PREFIXES = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 _SOURCE_LOCATION = re.compile(r"(Exception from|Check '.*' failed at) \S+:\d+:")
 
 
@@ -115,27 +111,3 @@ def engine_version(openvino: Any) -> str:
 def reason(error: Exception) -> str:
     """The engine's message, without the trail of its own source files."""
     return " ".join(_SOURCE_LOCATION.sub("", str(error)).split())
-
-
-def tensors_of(ports: Iterable[Any]) -> tuple[Tensor, ...]:
-    return tuple(Tensor(dtype=_type_name(port.get_element_type()), shape=_shape(port)) for port in ports)
-
-
-def bytes_of(port: Any) -> float | None:
-    shape, bits = _shape(port), port.get_element_type().bitwidth
-    if shape is None:
-        return None
-    elements: int = prod(shape)
-    # An input that is left out, such as a bias, is empty and has no type.
-    return None if elements and not bits else elements * bits / 8
-
-
-def _shape(port: Any) -> tuple[int, ...] | None:
-    shape = port.get_partial_shape()
-    return tuple(shape.to_shape()) if shape.is_static else None
-
-
-def _type_name(element_type: Any) -> str:
-    name: str = element_type.get_type_name()
-    found = re.fullmatch(r"(f|bf|i|u)(\d+)", name)
-    return _TYPE_PREFIXES[found[1]] + found[2] if found else "bool" if name == "boolean" else name

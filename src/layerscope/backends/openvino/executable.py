@@ -17,16 +17,23 @@ from layerscope.backends.openvino.engine import (
     reason,
     shared_core,
 )
-from layerscope.backends.openvino.layers import CompiledLayers, describe_layers, read_nodes
-from layerscope.backends.openvino.source_graph import UserModel, order_made, read_source_graph
-from layerscope.backends.openvino.user_model import read_user_model
+from layerscope.backends.openvino.graph import translate_model
+from layerscope.backends.openvino.layers import CompiledLayers, read_compiled_graph
+from layerscope.backends.openvino.source_graph import SourceGraph, order_made, read_user_graph
+from layerscope.engine import (
+    Averages,
+    Executable,
+    InputSpec,
+    LoadOptions,
+    Network,
+    TimedRun,
+    check_model_file,
+    with_file,
+)
 from layerscope.errors import ModelError, UsageError
 from layerscope.extras import require
-from layerscope.records.network import Averages, Network
-from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.executable import Executable, TimedRun
-from layerscope.runtime.inputs import InputSpec
-from layerscope.runtime.model_files import check_model_file, with_file
+from layerscope.formats.models.onnx import OnnxGraph
+from layerscope.graph import Graph, index_limits
 
 
 def load_model(model: Any, options: LoadOptions) -> "OpenVinoModel":
@@ -47,7 +54,7 @@ def load_model(model: Any, options: LoadOptions) -> "OpenVinoModel":
             "These options give OpenVINO several streams, each with layer times of its own, and one run at a "
             "time would use only a part of the threads. Leave them out, or add --option NUM_STREAMS=1."
         )
-    loaded = OpenVinoModel(model, compiled, target, read_user_model(path))
+    loaded = OpenVinoModel(model, compiled, target, read_user_graph(path))
     loaded.network = replace(loaded.network, load_ns=load_ns, engine_version=engine_version(openvino))
     if path:
         loaded.network = with_file(loaded.network, path)
@@ -74,14 +81,14 @@ def _fix(path: Path, cause: str) -> str:
 
 
 class OpenVinoModel(Executable):
-    def __init__(self, model: Any, compiled: Any, target: Target, user: UserModel | None = None) -> None:
+    def __init__(self, model: Any, compiled: Any, target: Target, user: Graph | None = None) -> None:
         self._model, self._target, self._user = model, target, user
         self._plain = compiled.create_infer_request()
         self._profiled: Any = None
         self._known: CompiledLayers | None = None
         self._runs = self._total_ns = 0
         self._warmup_totals: dict[str, float] = {}
-        self.input_specs = [_input_spec(port, user) for port in model.inputs]
+        self.input_specs = _input_specs(model, user)
         self.network = Network(
             name=model.get_friendly_name(),
             engine=ENGINE,
@@ -125,8 +132,8 @@ class OpenVinoModel(Executable):
             return None
         if self._known is None:
             shapes = [tuple(tensor.shape) for tensor in self._profiled.input_tensors]
-            source = read_source_graph(self._model, order_made(self._model), self._user, shapes)
-            self._known = describe_layers(read_nodes(self._profiled), self._target.device, source)
+            source = SourceGraph(self._model, order_made(self._model), self._user, shapes)
+            self._known = CompiledLayers(read_compiled_graph(self._profiled), self._target.device, source)
             self.network = replace(self.network, **self._known.fields(self._notes))
         totals = counters.read_totals(self._profiled, counters.WARMUP_RUNS + self._runs)
         return counters.averages_between(self._warmup_totals, totals, self._known, self._runs, self._total_ns)
@@ -155,29 +162,17 @@ class OpenVinoModel(Executable):
         self._profiled = request
 
 
-def _input_spec(port: Any, user: UserModel | None) -> InputSpec:
-    declared = user.dimension_names if user else {}
-    names = sorted(port.get_names(), key=lambda name: (name not in declared, name))
-    name = names[0] if names else port.get_node().get_friendly_name()
-    shape, labels = port.get_partial_shape(), dict(enumerate(declared.get(name, ())))
-    sizes = None
-    if shape.rank.is_static:
-        sizes = tuple(
-            size.get_length() if size.is_static else labels.get(at) for at, size in enumerate(shape)
-        )
-    dtype = np.dtype(port.get_element_type().to_dtype())
-    return InputSpec(name=name, dtype=dtype, shape=sizes, index_limit=_index_limit(port))
-
-
-def _index_limit(port: Any) -> int | None:
-    """The rows of the smallest table that the input indexes."""
-    rows = []
-    for use in port.get_target_inputs():
-        node = use.get_node()
-        if node.get_type_name() == "Convert":
-            rows.append(_index_limit(node.output(0)))
-        elif node.get_type_name() == "Gather" and use.get_index() == 1:
-            table, axis = node.input(0).get_partial_shape(), node.input_value(2).get_node()
-            if table.is_static and axis.get_type_name() == "Constant":
-                rows.append(list(table.to_shape())[axis.get_data().item()])
-    return min(filter(None, rows), default=None)
+def _input_specs(model: Any, user: Graph | None) -> list[InputSpec]:
+    graph, specs = translate_model(model), []
+    limits, declared = index_limits(graph), user.declared_shapes if isinstance(user, OnnxGraph) else {}
+    for key, port in zip(graph.inputs, model.inputs, strict=True):
+        names = sorted(port.get_names(), key=lambda name: (name not in declared, name))
+        name = names[0] if names else port.get_node().get_friendly_name()
+        shape, labels, sizes = port.get_partial_shape(), dict(enumerate(declared.get(name) or ())), None
+        if shape.rank.is_static:
+            sizes = tuple(
+                size.get_length() if size.is_static else labels.get(at) for at, size in enumerate(shape)
+            )
+        dtype = np.dtype(port.get_element_type().to_dtype())
+        specs.append(InputSpec(name=name, dtype=dtype, shape=sizes, index_limit=limits.get(key)))
+    return specs

@@ -1,19 +1,17 @@
 """The layers of a compiled model, each tied to the user's nodes."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
 from typing import Any
 
-from layerscope.backends.notes import tally
-from layerscope.backends.openvino.engine import bytes_of, tensors_of
-from layerscope.backends.openvino.source_graph import Operation, SourceGraph
-from layerscope.backends.openvino.work import count_macs, has_products
-from layerscope.records.network import Layer
+from layerscope.backends.openvino.graph import may_multiply, translate
+from layerscope.backends.openvino.source_graph import ENDS, SourceGraph
+from layerscope.engine import Layer
+from layerscope.formats.wording import tally
+from layerscope.graph import Graph, Node, Work, find_connections, find_served, nearest
 
-_NOT_LAYERS = {"Parameter", "Result", "Constant", "Input", "Output", "Const"}
+_NOT_LAYERS = {*ENDS, "Input", "Output", "Const"}
 _INSERTED = {"Reorder", "Convert"}
 _VIEWS = {"Reshape", "Squeeze", "Unsqueeze", "Convert", "ConvertLike", "Identity", "Broadcast"}
-_GATHERS = {"Gather", "GatherCompressed", "GatherElements", "GatherND"}
 # Nodes that stand for a whole pattern, whose work only the source model can tell.
 _COMPOUND = {"Subgraph", "MHA", "QKVProjection", "LLMMLP", "ScaledDotProductAttentionWithKVCache", "LoRA"}
 
@@ -22,111 +20,145 @@ _MEANS_ONLY = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+def read_compiled_graph(request: Any) -> Graph:
+    """In execution order, with the shapes of the last run. Nodes folded at load time are left out."""
+    counted = {entry.node_name: entry for entry in request.profiling_info}
+    operations = request.get_compiled_model().get_runtime_model().get_ordered_ops()
+    graph = translate(
+        (each for each in operations if each.get_friendly_name() in counted),
+        lambda operation: counted[operation.get_friendly_name()].node_type,
+    )
+    for node in graph.nodes:
+        facts = {key: value.astype(str) for key, value in node.attributes["operation"].get_rt_info().items()}
+        node.attributes = facts | {"kernel": counted[node.name].exec_type}
+    graph.nodes = sorted(graph.nodes, key=lambda node: int(node.attributes.get("execOrder", 0)))
+    return graph
+
+
 class CompiledLayers:
-    layers: tuple[Layer, ...]
-    macs: tuple[float | None, ...]
-    bytes: tuple[float | None, ...]
-    connections: tuple[tuple[int, int], ...]
-    removed: tuple[str, ...]
+    def __init__(self, compiled: Graph, device: str, source: SourceGraph) -> None:
+        self._graph, self._source = compiled, source
+        self._covers: dict[Node, list[Node]] = {node: [] for node in compiled.nodes}
+        self._guessed: set[Node] = set()
+        self._cover()
+        nodes = [node for node in compiled.nodes if node.op not in _NOT_LAYERS]
+        sources = {node: found for node in nodes if (found := self._sources(node))}
+        # A convolution with no known source is the user's work all the same, and serves nobody.
+        served = {
+            node: sources[each]
+            for node, each in find_served(compiled, sources).items()
+            if not _multiplies(node)
+        }
+        self.layers = tuple(
+            self._layer(node, device, sources.get(node, []), served.get(node, [])) for node in nodes
+        )
+        self.work = list(map(self._work, nodes))
+        self._connections = tuple(find_connections(compiled, {node: at for at, node in enumerate(nodes)}))
 
     def fields(self, notes: tuple[str, ...]) -> dict[str, Any]:
         """The fields of a Network that they give, with their own notes after those that it has."""
-        kernels = tally(
-            layer.parameters["kernel"] for layer, macs in zip(self.layers, self.macs, strict=True) if macs
-        )
-        if kernels:
+        pairs = zip(self.layers, self.work, strict=True)
+        if kernels := tally(layer.parameters["kernel"] for layer, work in pairs if work.macs):
             notes += (f"Kernels of the convolutions and matrix products: {kernels}.",)
+        covered = {name for layer in self.layers for name in layer.sources}
+        names = (node.source_name for node in self._source.user_nodes)
         return {
             "layers": self.layers,
-            "connections": self.connections,
-            "removed": self.removed,
+            "connections": self._connections,
+            "removed": tuple(name for name in names if name not in covered),
             "notes": (*notes, _MEANS_ONLY),
         }
 
-    def without_work(self) -> "CompiledLayers":
-        return replace(self, macs=(None,) * len(self.layers), bytes=(None,) * len(self.layers))
+    def _cover(self) -> None:
+        """OpenVINO lists only some of what a node covers: it omits a convolution with a batch norm."""
+        operations, covers = self._source.graph.nodes, self._covers
+        by_name = {operation.name: operation for operation in operations}
+        home: dict[Node, Node] = {}
+        for node in covers:
+            for operation in _listed(node.attributes.get("originalLayersNames", ""), by_name):
+                # A pattern's last name can pass to a node after it, which cannot hold its product.
+                if (_multiplies(node) or not may_multiply(operation)) and operation not in home:
+                    home[operation] = node
+                    covers[node].append(operation)
+        for node in covers:
+            if not covers[node] and node.op not in _NOT_LAYERS | _INSERTED:
+                self._claim_successor(node, home)
+        for operation in reversed(operations):
+            if operation not in home and (found := self._absorber(operation, home)):
+                home[operation] = found
+        self._covers = {node: [] for node in covers}
+        for operation in operations:
+            if operation in home and operation.op not in _NOT_LAYERS:
+                self._covers[home[operation]].append(operation)
 
-
-@dataclass(eq=False, kw_only=True)
-class Node:
-    node: Any
-    op: str
-    kernel: str
-    facts: dict[str, str]
-    producers: list["Node"] = field(default_factory=list)
-    consumers: list["Node"] = field(default_factory=list)
-    covers: list[Operation] = field(default_factory=list)
-    inferred: bool = False
-
-    @property
-    def multiplies(self) -> bool:
-        return has_products(self.op) or self.op in _COMPOUND
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        principal_first = sorted(
-            self.covers, key=lambda each: (not has_products(each.op), each.op != self.op)
+    def _claim_successor(self, node: Node, home: dict[Node, Node]) -> None:
+        """A node with only made-up names stands for an operation that follows those of its producers."""
+        before = nearest(node, self._graph.before, lambda each: bool(self._covers[each]))
+        after = (
+            each
+            for known in before
+            for done in self._covers[known]
+            for each in self._source.graph.after(done)
         )
-        return tuple(dict.fromkeys(each.source for each in principal_first if each.source))
+        fitting = [each for each in after if each not in home and may_multiply(each) == may_multiply(node)]
+        candidates = list(dict.fromkeys([each for each in fitting if each.op == node.op] or fitting))
+        if len(candidates) == 1 and candidates[0].op not in _NOT_LAYERS:
+            home[candidates[0]], self._covers[node] = node, candidates
+            self._guessed.add(node)
+
+    def _absorber(self, operation: Node, home: dict[Node, Node]) -> Node | None:
+        """The node that does the work of an operation that none lists: that of its consumers."""
+        hosts = {home[each] for each in self._source.graph.after(operation) if each in home}
+        hosts = {each for each in hosts if each.op not in _NOT_LAYERS}
+        if operation.op in _NOT_LAYERS or operation not in self._source.on_data or len(hosts) != 1:
+            return None
+        (host,) = hosts
+        if may_multiply(operation) and not _multiplies(host):
+            # Its product runs in a node just before, as when a bias could not be fused.
+            free = nearest(host, self._graph.before, lambda each: each.op not in _INSERTED | _VIEWS)
+            free = [each for each in free if _multiplies(each) and not self._covers[each]]
+            return free[0] if len(free) == 1 else None
+        return host
+
+    def _sources(self, node: Node) -> list[Node]:
+        origin = self._source.origin
+        principal_first = sorted(
+            self._covers[node], key=lambda each: (not may_multiply(each), each.op != node.op)
+        )
+        return list(dict.fromkeys(origin[each] for each in principal_first if each in origin))
+
+    def _layer(self, node: Node, device: str, sources: list[Node], serves: list[Node]) -> Layer:
+        is_guess = bool(sources) and (node in self._guessed or self._source.inferred)
+        return Layer(
+            name=node.name,
+            op=node.op,
+            backend=device,
+            sources=tuple(dict.fromkeys(each.source_name for each in sources)),
+            serves=tuple(dict.fromkeys(each.source_name for each in serves)),
+            label=next((each.label for each in sources or serves), None),
+            inferred=is_guess or (bool(serves) and node.op not in _INSERTED),
+            inputs=self._graph.tensors_of(node.inputs),
+            outputs=self._graph.tensors_of(node.outputs),
+            parameters={
+                "kernel": node.attributes["kernel"],
+                "precision": node.attributes.get("runtimePrecision", ""),
+            },
+        )
+
+    def _work(self, node: Node) -> Work:
+        own = self._graph.work(node)
+        if may_multiply(node) and node.op != "ScaledDotProductAttention":
+            return own
+        counts = [self._source.graph.work(each).macs for each in self._covers[node]]
+        is_unknown = None in counts or (_multiplies(node) and node.op != "Subgraph" and not any(counts))
+        return own._replace(macs=None if is_unknown else sum(filter(None, counts)))
 
 
-def describe_layers(nodes: list[Node], device: str, source: SourceGraph) -> CompiledLayers:
-    layers = [node for node in nodes if node.op not in _NOT_LAYERS]
-    _cover(nodes, source.operations)
-    position = {node: index for index, node in enumerate(layers)}
-    pairs = ((position[p], position[node]) for node in layers for p in node.producers if p in position)
-    covered = {name for node in layers for name in node.sources}
-    return CompiledLayers(
-        layers=tuple(_layer(node, device, source.labels) for node in layers),
-        macs=tuple(map(_macs, layers)),
-        bytes=tuple(map(_bytes, layers)),
-        connections=tuple(dict.fromkeys(pairs)),
-        removed=tuple(name for name in source.nodes if name not in covered),
-    )
+def _multiplies(node: Node) -> bool:
+    return may_multiply(node) or node.op in _COMPOUND
 
 
-def read_nodes(request: Any) -> list[Node]:
-    """In execution order, with the shapes of the last run. Those folded at load time are left out."""
-    counted = {entry.node_name: entry for entry in request.profiling_info}
-    by_id: dict[int, Node] = {}
-    for node in request.get_compiled_model().get_runtime_model().get_ordered_ops():
-        if entry := counted.get(node.get_friendly_name()):
-            facts = {key: value.astype(str) for key, value in node.get_rt_info().items()}
-            found = Node(node=node, op=entry.node_type, kernel=entry.exec_type, facts=facts)
-            ids = (value.get_node().get_instance_id() for value in node.input_values())
-            found.producers = [by_id[each] for each in ids if each in by_id]
-            for producer in found.producers:
-                producer.consumers.append(found)
-            by_id[node.get_instance_id()] = found
-    return sorted(by_id.values(), key=lambda each: int(each.facts.get("execOrder", 0)))
-
-
-def _cover(nodes: list[Node], operations: list[Operation]) -> None:
-    """OpenVINO lists some of what a node covers: it forgets a convolution that absorbs a batch norm."""
-    by_name = {operation.name: operation for operation in operations}
-    home: dict[Operation, Node] = {}
-    for node in nodes:
-        for operation in _listed(node.facts.get("originalLayersNames", ""), by_name):
-            # A pattern's last name can pass to a node after it, which cannot hold its product.
-            if node.multiplies or not has_products(operation.op):
-                home.setdefault(operation, node)
-    for operation, node in home.items():
-        node.covers.append(operation)
-    for node in nodes:
-        if not node.covers and node.op not in _NOT_LAYERS | _INSERTED:
-            _claim_successor(node, home)
-    for operation in reversed(operations):
-        if operation not in home and operation.on_data and (found := _absorber(operation, home)):
-            home[operation] = found
-    for node in nodes:
-        node.covers = []
-    for operation in operations:
-        if operation in home and operation.op not in _NOT_LAYERS:
-            home[operation].covers.append(operation)
-
-
-def _listed(names: str, by_name: dict[str, Operation]) -> Iterator[Operation]:
+def _listed(names: str, by_name: dict[str, Node]) -> Iterator[Node]:
     """The list is joined with commas, which names can hold too."""
     parts = names.split(",")
     start = 0
@@ -136,88 +168,3 @@ def _listed(names: str, by_name: dict[str, Operation]) -> Iterator[Operation]:
         if end:
             yield by_name[",".join(parts[start:end])]
         start = end or start + 1
-
-
-def _claim_successor(node: Node, home: dict[Operation, Node]) -> None:
-    """A node with only made-up names stands for an operation that follows those of its producers."""
-    before = _nearest(node, "producers", lambda each: bool(each.covers))
-    after = [each for known in before for done in known.covers for each in done.consumers if each not in home]
-    fitting = [each for each in after if has_products(each.op) == has_products(node.op)]
-    candidates = list(dict.fromkeys([each for each in fitting if each.op == node.op] or fitting))
-    if len(candidates) == 1 and candidates[0].op not in _NOT_LAYERS:
-        home[candidates[0]] = node
-        node.covers, node.inferred = candidates, True
-
-
-def _absorber(operation: Operation, home: dict[Operation, Node]) -> Node | None:
-    """The node that does the work of an operation that none lists: that of its consumers."""
-    hosts = {home[each] for each in operation.consumers if each in home and home[each].op not in _NOT_LAYERS}
-    if operation.op in _NOT_LAYERS or len(hosts) != 1:
-        return None
-    (host,) = hosts
-    if has_products(operation.op) and not host.multiplies:
-        # Its product runs in a node just before, as when a bias could not be fused.
-        free = _nearest(host, "producers", lambda each: each.op not in _INSERTED | _VIEWS)
-        free = [each for each in free if each.multiplies and not each.covers]
-        return free[0] if len(free) == 1 else None
-    return host
-
-
-def _nearest(node: Node, direction: str, wanted: Callable[[Node], bool]) -> list[Node]:
-    """The first nodes that are `wanted` on each path of producers or of consumers."""
-    found: list[Node] = []
-    seen, frontier = {node}, [node]
-    for each in frontier:
-        for neighbour in getattr(each, direction):
-            if neighbour not in seen:
-                seen.add(neighbour)
-                (found if wanted(neighbour) else frontier).append(neighbour)
-    return found
-
-
-def _served(node: Node) -> tuple[str, ...]:
-    # A convolution with no known source is the user's work all the same, and serves nobody.
-    if node.sources or node.multiplies:
-        return ()
-    for direction in ("consumers", "producers"):
-        if named := _nearest(node, direction, lambda each: bool(each.sources)):
-            return named[0].sources
-    return ()
-
-
-def _layer(node: Node, device: str, labels: Mapping[str, str]) -> Layer:
-    serves = _served(node)
-    names = node.sources or serves
-    guessed = bool(node.sources) and (node.inferred or any(each.inferred for each in node.covers))
-    return Layer(
-        name=node.node.get_friendly_name(),
-        op=node.op,
-        backend=device,
-        sources=node.sources,
-        serves=serves,
-        label=labels.get(names[0]) if names else None,
-        inferred=guessed or (bool(serves) and node.op not in _INSERTED),
-        inputs=tensors_of(node.node.inputs()),
-        outputs=tensors_of(node.node.outputs()),
-        parameters={"kernel": node.kernel, "precision": node.facts.get("runtimePrecision", "")},
-    )
-
-
-def _macs(node: Node) -> float | None:
-    if has_products(node.op) and node.op != "ScaledDotProductAttention":
-        return count_macs(node.op, tensors_of(node.node.inputs()), tensors_of(node.node.outputs()))
-    counts = [each.macs for each in node.covers]
-    if None in counts or (node.multiplies and node.op != "Subgraph" and not any(counts)):
-        return None
-    return sum(filter(None, counts))
-
-
-def _bytes(node: Node) -> float | None:
-    inputs, outputs = (
-        [bytes_of(port) for port in side] for side in (node.node.inputs(), node.node.outputs())
-    )
-    if node.op in _GATHERS:
-        inputs[0] = outputs[0]  # It reads the rows that it picks, not the whole table.
-    elif node.op == "ShapeOf":
-        inputs = []
-    return None if None in inputs + outputs else sum(filter(None, inputs + outputs))

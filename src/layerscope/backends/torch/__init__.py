@@ -2,17 +2,13 @@
 
 import logging
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from layerscope.engine.backend import EngineBackend
-from layerscope.engine.watching import Watcher
+from layerscope.engine import EngineBackend, Executable, LoadOptions, Watcher
 from layerscope.errors import ModelError
 from layerscope.extras import require
-from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.executable import Executable
 
 # Files of weights are accepted too, so that they get a message that says what is needed.
 _SUFFIXES = (".pt", ".pt2", ".pth", ".ptl", ".jit", ".torchscript", ".ckpt", ".safetensors", ".py")
@@ -44,7 +40,7 @@ class TorchBackend(EngineBackend):
 
         return load(model, options)
 
-    def watch(self, module: ModuleType, watcher: Watcher) -> Callable[[], None]:
+    def watch(self, module: ModuleType, watcher: Watcher) -> None:
         from layerscope.backends.torch.internals import check_internals
 
         try:
@@ -52,7 +48,7 @@ class TorchBackend(EngineBackend):
         except ModelError as error:
             log.warning("%s", error)
             watcher.note(str(error))
-            return lambda: None
-        from layerscope.backends.torch.watch import watch_modules
+            return
+        from layerscope.backends.torch.watch import Hooks
 
-        return watch_modules(watcher)
+        Hooks(watcher)

@@ -6,6 +6,7 @@ So `Module.__call__` itself is replaced, for as long as anyone needs it.
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,11 +14,12 @@ from torch._C._dynamo import eval_frame
 from torch._C._profiler import _RecordFunctionFast
 from torch.compiler import is_dynamo_compiling
 
-from layerscope.engine.patches import Patches
+from layerscope.engine import Patches
 
 Outermost = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 call_module = torch.nn.Module.__call__
+_is_stock_call = call_module is getattr(torch.nn.Module, "_wrapped_call_impl", None)
 
 
 class _Thread(threading.local):
@@ -40,6 +42,9 @@ def _call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     # Under torch.compile this must call no Python of ours, which would be compiled too.
     if is_dynamo_compiling():
         return call_module(module, *args, **kwargs)
+    # This frame replaces PyTorch's own, so that a deeply nested model needs no more stack than it does alone.
+    is_plain = _is_stock_call and module._compiled_call_impl is None
+    call = module._call_impl if is_plain else partial(call_module, module)
     if (markers := this_thread.markers) and (name := markers.get(id(module))):
         marker, opened = _RecordFunctionFast(name), this_thread.open_markers
         marker.__enter__()
@@ -48,12 +53,12 @@ def _call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if this_thread.markers_left < 0 and not eval_frame.get_eval_frame_callback():
             this_thread.give_up()
         try:
-            return call_module(module, *args, **kwargs)
+            return call(*args, **kwargs)
         finally:
             if opened:
                 opened.pop().__exit__(None, None, None)
     if this_thread.inside or not outermost_hooks or eval_frame.get_eval_frame_callback():
-        return call_module(module, *args, **kwargs)
+        return call(*args, **kwargs)
     return outermost_hooks[-1](module, args, kwargs)
 
 

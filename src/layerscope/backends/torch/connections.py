@@ -7,8 +7,7 @@ import numpy as np
 from torch._C._profiler import _EventType
 from torch.utils._pytree import tree_leaves
 
-from layerscope.records.lookup import Column
-from layerscope.records.tables import Table
+from layerscope.engine import Column, Table
 
 
 def find_connections(result: Any, ids: Column, executions: Table) -> tuple[tuple[int, int], ...]:

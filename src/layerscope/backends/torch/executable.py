@@ -18,12 +18,18 @@ from layerscope.backends.torch.kineto import BUSY_NOTE, KinetoTrace, end_own_tra
 from layerscope.backends.torch.layers import LayerBook
 from layerscope.backends.torch.loading import Model, find_model, reason
 from layerscope.backends.torch.places import ModuleMap
+from layerscope.engine import (
+    Executable,
+    InputRequest,
+    Inputs,
+    LoadOptions,
+    Network,
+    Table,
+    TimedRun,
+    make_executions,
+    with_file,
+)
 from layerscope.errors import ModelError, UsageError
-from layerscope.records.network import Network
-from layerscope.records.tables import EXECUTIONS, Table
-from layerscope.runtime.backend import LoadOptions
-from layerscope.runtime.executable import Executable, TimedRun
-from layerscope.runtime.inputs import InputRequest, Inputs
 
 _MODES = ("no_grad", "inference_mode")
 _BATCH_EVENTS = 100_000
@@ -76,12 +82,13 @@ class TorchExecutable(Executable):
             engine="torch",
             engine_version=str(torch.__version__),
             model_path=str(model.path) if model.path else None,
-            model_sha256=model.sha256,
             threads=self._threads,
             settings={"mode": mode},
             load_ns=load_ns,
             notes=self._book.notes,
         )
+        if model.path and model.path.is_file():
+            self.network = with_file(self.network, model.path)
 
     def input_choices(self, request: InputRequest) -> Iterator[Inputs]:
         for inputs in self._feeder.choices(request):
@@ -113,7 +120,7 @@ class TorchExecutable(Executable):
 
     def collect(self, *, force: bool) -> Table | None:
         is_full = self._runs * self._book.events_per_run >= _BATCH_EVENTS
-        # Ending a session in the middle of a block would leave the next run cold.
+        # Ending a trace in the middle of a burst of runs would leave the next run cold.
         is_late = len(self._tables) > 0 and monotonic() - self._collected_at > _BATCH_SECONDS
         if not (force or is_full or (is_late and not self._trace)):
             return None
@@ -123,7 +130,7 @@ class TorchExecutable(Executable):
         self.network = replace(
             self.network, layers=tuple(book.layers), connections=book.connections, notes=book.notes
         )
-        return np.concatenate([np.zeros(0, EXECUTIONS), *tables])
+        return np.concatenate([make_executions(), *tables])
 
     def calibration_chain(self, length: int) -> Executable:
         if not (self._book.surveyed or self._modules.has_script or self._latest is None):

@@ -12,15 +12,8 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from layerscope.backends.torch.places import class_name, uncompiled
-from layerscope.records.network import Tensor
-from layerscope.runtime.inputs import (
-    InputRequest,
-    Inputs,
-    InputSpec,
-    generate_inputs,
-    read_arrays,
-    without_made_up_names,
-)
+from layerscope.engine import InputRequest, Inputs, InputSpec, generate_inputs, read_inputs
+from layerscope.graph import Tensor
 
 _NUMBERS: dict[str, np.dtype[Any]] = {
     "int": np.dtype("int64"),
@@ -99,15 +92,13 @@ class Feeder:
     def choices(self, request: InputRequest) -> Iterator[Inputs]:
         if request.given is None and not (request.shapes or request.dims) and self._example:
             yield self._offer(self._example)
-        elif isinstance(request.given, str | os.PathLike):
-            yield from self._generated(replace(request, given=self._named(read_arrays(request.given))))
-        elif request.given is None or request.shapes or request.dims:
+        elif isinstance(request.given, str | os.PathLike | None) or request.shapes or request.dims:
             yield from self._generated(replace(request, given=self._named(request.given)))
         else:
             yield self._offer(self.bind(request.given))
 
     def _named(self, given: Any) -> dict[str, Any]:
-        given = without_made_up_names(given)
+        given = read_inputs(given)
         return {} if given is None else _by_name(as_arguments(given), self._parameters)
 
     def _generated(self, request: InputRequest) -> Iterator[Inputs]:

@@ -18,9 +18,7 @@ from torch.autograd import profiler
 
 from layerscope.backends.torch.calls import SharedPatch, module_calls, this_thread
 from layerscope.backends.torch.places import ModuleMap
-from layerscope.engine.patches import Patches
-from layerscope.runtime.executable import TimedRun
-from layerscope.service.clocks import offset_to_monotonic
+from layerscope.engine import Patches, TimedRun, offset_to_monotonic
 
 MARKER = "layerscope module "
 """Followed by the module's position. That of the root marks a whole run."""
@@ -80,7 +78,7 @@ class KinetoTrace:
                 cls._turn.release()
 
     def run(self, number: int, call: Callable[[], Any], most_module_calls: float = inf) -> TimedRun:
-        """A run with more calls than that ends the session, whose memory grows with every event."""
+        """A run with more calls than that ends the trace, whose memory grows with every event."""
         this_thread.markers_left, this_thread.give_up = most_module_calls, end_own_trace
         opened = this_thread.open_markers = [_RecordFunctionFast(f"{MARKER}0")]
         self.runs.append(-1)
@@ -116,7 +114,7 @@ class KinetoTrace:
 
 
 def end_own_trace() -> None:
-    """End this thread's session, whichever model it is for. Its owner can still read it."""
+    """End this thread's trace, whichever model it is for. Its owner can still read it."""
     if (trace := KinetoTrace.current) and trace.thread == threading.get_ident():
         _close_markers()
         trace.end()
@@ -179,7 +177,7 @@ def _forget_other_threads() -> None:
 
 
 giving_way = SharedPatch(_give_way)
-"""Hold this while sessions may begin."""
+"""Hold this while traces may begin."""
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_other_threads)

@@ -1,4 +1,4 @@
-"""Turns a session's raw events into executions. A layer is an operator's name under a module's path."""
+"""Turns a trace's raw events into executions. A layer is an operator's name under a module's path."""
 
 from functools import lru_cache
 from typing import Any
@@ -10,11 +10,9 @@ from layerscope.backends.torch.internals import using_internals
 from layerscope.backends.torch.kineto import MARKER, KinetoTrace
 from layerscope.backends.torch.locating import Locator
 from layerscope.backends.torch.places import ModuleMap, Place
+from layerscope.engine import Column, Layer, Table, make_executions, span_at
 from layerscope.formats.profiles.torch_trace.operators import Operators, by_first_appearance
 from layerscope.formats.profiles.torch_trace.work import Call, needs_values
-from layerscope.records.lookup import Column, span_at
-from layerscope.records.network import Layer
-from layerscope.records.tables import EXECUTIONS, Table
 
 _COMPILING = -1
 _COMPILED_REGION = "Torch-Compiled Region"
@@ -59,12 +57,12 @@ class LayerBook:
 
     @using_internals()
     def read(self, trace: KinetoTrace) -> Table:
-        """The executions of a session that has ended, with the numbers that its runs were given."""
+        """The executions of a trace that has ended, with the numbers that its runs were given."""
         calls, rows, markers = _raw_events(trace.result)
         runs = np.sort(markers[markers["key"] == 0], order="start")
         numbers, compiling = np.array(trace.runs), markers[markers["key"] == _COMPILING]
         if len(runs) != len(numbers):
-            return np.zeros(0, EXECUTIONS)
+            return make_executions()
         # The compiler calls operators too, on fake tensors. They are not the model's work.
         compiled = span_at(compiling["start"], runs["start"], runs["duration"])
         markers, self.surveyed = markers[markers["key"] >= 0], self.surveyed or not len(compiled)
@@ -72,7 +70,7 @@ class LayerBook:
         kept = (run >= 0) & ~np.isin(run, compiled)
         rows, run = rows[kept], run[kept]
         if not len(rows):
-            return np.zeros(0, EXECUTIONS)
+            return make_executions()
         self.events_per_run = len(rows) // len(runs)
         self.module_calls_per_event = np.count_nonzero(markers["key"]) / len(rows)
         span = {name: rows[name] for name in ("start", "duration", "track")}

@@ -15,8 +15,8 @@ import torch
 
 from layerscope.backends.torch.inputs import Arguments, as_arguments
 from layerscope.backends.torch.places import class_name
+from layerscope.engine import check_model_file
 from layerscope.errors import LayerscopeError, ModelError
-from layerscope.runtime.model_files import check_model_file, file_sha256
 
 _WRITE_A_FUNCTION = (
     "Write a function that returns the module and its inputs, and name it: layerscope run file.py:function"
@@ -34,7 +34,6 @@ class Model:
     module: Any
     example: Arguments | None = None
     path: Path | None = None
-    sha256: str | None = None
 
 
 def find_model(model: Any) -> Model:
@@ -47,7 +46,7 @@ def find_model(model: Any) -> Model:
     if model.suffix == ".py":
         raise ModelError(f"{model} is a Python file. {_WRITE_A_FUNCTION}")
     found = _from_object(_read(model), str(model))
-    return replace(found, name=model.stem, path=model, sha256=file_sha256(model))
+    return replace(found, name=model.stem, path=model)
 
 
 def reason(error: BaseException) -> str:

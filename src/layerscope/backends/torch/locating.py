@@ -1,4 +1,4 @@
-"""Gives each operator event of a session its place among the user's modules."""
+"""Gives each operator event of a trace its place among the user's modules."""
 
 import tempfile
 from collections.abc import Iterator
@@ -10,10 +10,10 @@ from msgspec import Struct, field
 
 from layerscope.backends.torch.kineto import KinetoTrace
 from layerscope.backends.torch.places import ModuleMap, Place
+from layerscope.engine import Column, group_rows
 from layerscope.formats.json_array import JsonArray
 from layerscope.formats.profiles.torch_trace.operators import Operators, enclosing, nearest
 from layerscope.formats.source import Source
-from layerscope.records.lookup import Column, group_rows
 
 NOWHERE = -1
 

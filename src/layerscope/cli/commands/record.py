@@ -24,24 +24,20 @@ from layerscope.formats.output import unused_path
 @click.option(
     "--layer-runs",
     type=click.IntRange(min=0),
-    default=LayerSchedule.runs,
-    show_default=True,
     metavar="N",
-    help="Take layer detail from each model's first N runs; 0 for none.",
+    help="Profile the layers of each model's first N runs; 0 for none.  [default: a random few]",
 )
 @click.option(
     "--layer-seconds",
     type=SECONDS,
-    default=LayerSchedule.seconds,
-    show_default=True,
     metavar="S",
-    help="End layer detail S seconds after a model's first run, if that is sooner.",
+    help="Profile each model's first runs, for at most S seconds.",
 )
 @click.option(
     "--layer-period",
     type=SECONDS,
     metavar="S",
-    help="Take layer detail again every S seconds.",
+    help="Profile each model's first runs, and as many again after each pause of S seconds.",
 )
 @click.option(
     "--stack-rate",
@@ -57,8 +53,8 @@ from layerscope.formats.output import unused_path
 def command(
     program: tuple[str, ...],
     output: Path | None,
-    layer_runs: int,
-    layer_seconds: float,
+    layer_runs: int | None,
+    layer_seconds: float | None,
     layer_period: float | None,
     stack_rate: float,
     connect: Connect | None,

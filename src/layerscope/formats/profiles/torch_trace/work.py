@@ -2,21 +2,22 @@
 
 import re
 from collections.abc import Callable, Sequence
-from math import ceil, floor, nan, prod
+from math import ceil, floor, nan
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from layerscope.records.network import Tensor
-from layerscope.records.work import Shape, attention_macs, convolution_macs, matmul_macs, recurrent_macs
+from layerscope import graph
+from layerscope.graph import Tensor
+
+Shape = Sequence[int]
 
 _TYPES = {
-    "float": ("float32", 4), "double": ("float64", 8), "c10::Half": ("float16", 2),
-    "c10::BFloat16": ("bfloat16", 2), "bool": ("bool", 1), "signed char": ("int8", 1),
-    "unsigned char": ("uint8", 1), "short int": ("int16", 2), "short": ("int16", 2), "int": ("int32", 4),
-    "long int": ("int64", 8), "long": ("int64", 8), "long long": ("int64", 8), "__int64": ("int64", 8),
-    "c10::complex<float>": ("complex64", 8), "c10::complex<double>": ("complex128", 16),
-    "c10::qint8": ("qint8", 1), "c10::quint8": ("quint8", 1), "c10::qint32": ("qint32", 4),
+    "float": "float32", "double": "float64", "c10::Half": "float16", "c10::BFloat16": "bfloat16",
+    "bool": "bool", "signed char": "int8", "unsigned char": "uint8", "short int": "int16", "short": "int16",
+    "int": "int32", "long int": "int64", "long": "int64", "long long": "int64", "__int64": "int64",
+    "c10::complex<float>": "complex64", "c10::complex<double>": "complex128", "c10::qint8": "qint8",
+    "c10::quint8": "quint8", "c10::qint32": "qint32",
 }  # fmt: skip
 _NOT_TENSORS = ("", "Scalar", "ScalarList")
 
@@ -32,7 +33,7 @@ class Call(NamedTuple):
 
     def tensors(self) -> tuple[Tensor, ...]:
         return tuple(
-            Tensor(dtype=_TYPES[kind][0], shape=tuple(shape))
+            Tensor(dtype=_TYPES[kind], shape=tuple(shape))
             for shape, kind in zip(self.shapes, self.types, strict=False)
             if kind in _TYPES and all(isinstance(size, int) for size in shape)
         )
@@ -48,7 +49,7 @@ class Work(NamedTuple):
 
 
 def needs_values(name: str) -> bool:
-    return _PRODUCTS.get(_kernel(name)) is _convolution or _OUTPUTS.get(_kernel(name)) in _FROM_VALUES
+    return _RULES.get(_kernel(name), (None, None))[1] in _FROM_VALUES
 
 
 def work_of(call: Call) -> Work:
@@ -57,18 +58,16 @@ def work_of(call: Call) -> Work:
     is_product = bool(_PRODUCT_NAME.search(call.name))
     is_known = call.name.startswith(("aten::", "prim::", "quantized::")) or call.name in _BOOKKEEPING
     macs = 0.0 if is_known and not is_product else nan
+    if kernel not in _RULES:
+        return Work(macs, 0.0 if kernel in _NO_DATA or call.name in _BOOKKEEPING else nan, is_product)
+    kind, output_shape = _RULES[kernel]
     try:
-        if kernel in _PRODUCTS:
-            count, output = _PRODUCTS[kernel](call)
-            return Work(float(count), _bytes(call, output), True, True)
-        if kernel in _OUTPUTS:
-            return Work(macs, _bytes(call, _OUTPUTS[kernel](call)), is_product)
-        if kernel in _MOVES:
-            return Work(macs, 2.0 * _MOVES[kernel](call) * _TYPES[call.types[0]][1], is_product)
+        counted = _count(call, kind, output_shape(call))
     except (LookupError, TypeError, ValueError, ArithmeticError):
         # Old releases keep no values, and nested tensors have no shape.
-        return Work(macs, nan, is_product, kernel in _PRODUCTS)
-    return Work(macs, 0.0 if kernel in _NO_DATA or call.name in _BOOKKEEPING else nan, is_product)
+        return Work(macs, nan, is_product, kind.multiplies)
+    macs, touched = (nan if each is None else float(each) for each in counted)
+    return Work(macs, touched, kind.multiplies, kind.multiplies)
 
 
 def _kernel(name: str) -> str:
@@ -76,10 +75,18 @@ def _kernel(name: str) -> str:
     return name[len("aten::") :].removesuffix("_") if name.startswith("aten::") else ""
 
 
-def _bytes(call: Call, output: Shape) -> float:
-    pairs = zip(call.shapes, call.types, strict=True)
-    tensors = [(prod(shape), _TYPES[kind][1]) for shape, kind in pairs if kind not in _NOT_TENSORS]
-    return float(sum(count * size for count, size in tensors) + prod(output) * tensors[0][1])
+def _count(call: Call, kind: graph.Kind, output: Shape) -> graph.Work:
+    """The profiler records no outputs. One has the type of the first input."""
+    inputs = [
+        None if dtype in _NOT_TENSORS else Tensor(dtype=_TYPES[dtype], shape=tuple(map(int, shape)))
+        for shape, dtype in zip(call.shapes, call.types, strict=True)
+    ]
+    result = Tensor(dtype=next(filter(None, inputs), Tensor()).dtype, shape=tuple(output))
+    if isinstance(kind, graph.Convolution):
+        kind = graph.Convolution(transposed=bool(call.values[6]))
+    elif _kernel(call.name) in _OVERWRITE:
+        inputs[0] = None
+    return graph.count_work(kind, inputs, [result])
 
 
 def _per_axis(value: Sequence[int], axes: int) -> list[int]:
@@ -94,37 +101,26 @@ def _slid(sizes: Shape, *window: Sequence[int], rounded: Callable[[float], int] 
     ]
 
 
-def _convolution(call: Call) -> tuple[int, Shape]:
+def _convolved(call: Call) -> Shape:
     image, (filters, per_group, *kernel) = call.shapes[:2]
     stride, padding, dilation, transposed, extra, groups = call.values[3:9]
     if not transposed:
-        output = [image[0], filters, *_slid(image[2:], kernel, stride, padding, dilation)]
-        return convolution_macs(output, kernel, per_group), output
+        return [image[0], filters, *_slid(image[2:], kernel, stride, padding, dilation)]
     window = (_per_axis(each, len(kernel)) for each in (kernel, stride, padding, dilation, extra))
     sizes = [
         (size - 1) * step - 2 * pad + gap * (span - 1) + more + 1
         for size, span, step, pad, gap, more in zip(image[2:], *window, strict=True)
     ]
-    return convolution_macs(image, kernel, per_group), [image[0], per_group * groups, *sizes]
+    return [image[0], per_group * groups, *sizes]
 
 
-def _matmul(first: int) -> Callable[[Call], tuple[int, Shape]]:
-    def formula(call: Call) -> tuple[int, Shape]:
-        left, right = call.shapes[first : first + 2]
-        output = [*left[:-1], *right[1:][-1:]]
-        return matmul_macs(output, left[-1]), output
-
-    return formula
+def _multiplied(first: int) -> Callable[[Call], Shape]:
+    return lambda call: [*call.shapes[first][:-1], *call.shapes[first + 1][1:][-1:]]
 
 
-def _attention(call: Call) -> tuple[int, Shape]:
-    query, key, value = call.shapes[:3]
-    return attention_macs(prod(query[:-1]), key[-2], query[-1], value[-1]), [*query[:-1], value[-1]]
-
-
-def _recurrent(call: Call) -> tuple[int, Shape]:
-    (*steps, width), (rows, _), (_, hidden) = call.shapes[:3]
-    return recurrent_macs(prod(steps), width, hidden, rows // hidden), [*steps, hidden]
+def _as_wide_as_third(call: Call) -> Shape:
+    """The third input is attention's values, or a recurrent layer's weights for its state."""
+    return [*call.shapes[0][:-1], call.shapes[2][-1]]
 
 
 def _broadcast(call: Call) -> Shape:
@@ -155,8 +151,10 @@ def _reduced(call: Call) -> Shape:
     return [size for axis, size in enumerate(shape) if axis not in axes and axis - len(shape) not in axes]
 
 
-def _each(names: str, formula: Any) -> dict[str, Any]:
-    return dict.fromkeys(names.split(), formula)
+def _each(
+    names: str, output_shape: Callable[[Call], Shape], kind: graph.Kind | None = None
+) -> dict[str, tuple[graph.Kind, Callable[[Call], Shape]]]:
+    return dict.fromkeys(names.split(), (kind or graph.Kind(), output_shape))
 
 
 _PRODUCT_NAME = re.compile(
@@ -164,15 +162,19 @@ _PRODUCT_NAME = re.compile(
     r"|matmul|(?<![a-z])(linear|v?dot|tensordot|einsum|inner|rnn|lstm|gru|cdist)(?![a-z0-9])"
     r"|::_?(bi|tri)linear|attention|transformer|linalg_(?!vector_norm|norm)|addr\b"
 )
-_PRODUCTS: dict[str, Callable[[Call], tuple[int, Shape]]] = {
-    **_each("convolution _convolution", _convolution),
-    **_each("mm bmm mv dot vdot _int_mm _scaled_mm", _matmul(0)),
-    **_each("addmm baddbmm addbmm addmv _addmm_activation", _matmul(1)),
-    **_each("mkldnn_rnn_layer", _recurrent),
-    **_each("_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu", _attention),
-    **_each("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention", _attention),
-}
-_OUTPUTS: dict[str, Callable[[Call], Shape]] = {
+_RULES = {
+    **_each("convolution _convolution", _convolved, graph.Convolution()),
+    **_each("mm bmm mv dot vdot _int_mm _scaled_mm", _multiplied(0), graph.MatMul()),
+    **_each("addmm baddbmm addbmm addmv _addmm_activation", _multiplied(1), graph.MatMul(operand=1)),
+    **_each("mkldnn_rnn_layer", _as_wide_as_third, graph.Recurrent()),
+    **_each(
+        "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu "
+        "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
+        _as_wide_as_third,
+        graph.Attention(),
+    ),
+    **_each("gather", lambda call: call.shapes[2], graph.Selection()),
+    **_each("copy fill", _same),
     **_each("add sub mul div pow maximum minimum addcmul addcdiv lerp masked_fill", _broadcast),
     **_each(
         "abs neg exp log sqrt rsqrt reciprocal sin cos erf tanh sigmoid clamp clamp_min clamp_max threshold "
@@ -185,22 +187,18 @@ _OUTPUTS: dict[str, Callable[[Call], Shape]] = {
     **_each("_adaptive_avg_pool2d adaptive_max_pool2d", _resized),
     **_each("sum amax amin", _reduced),
 }
-_FROM_VALUES = (_pooled, _resized, _reduced)
-# How many elements each reads, and then writes.
-_MOVES: dict[str, Callable[[Call], float]] = {
-    "copy": lambda call: prod(call.shapes[0]),
-    "fill": lambda call: prod(call.shapes[0]) / 2,
-    "gather": lambda call: prod(call.shapes[2]),
-}
+_FROM_VALUES = (_convolved, _pooled, _resized, _reduced)
+# They write their first argument without reading it.
+_OVERWRITE = ("copy", "fill")
 # Views, allocations, and operators that only call others.
-_NO_DATA = _each(
-    "alias as_strided chunk detach expand expand_as flatten narrow permute reshape _reshape_alias "
-    "split split_with_sizes squeeze t transpose unbind unflatten unsafe_chunk unsafe_split unsqueeze "
-    "view_as _unsafe_view resolve_conj resolve_neg lift_fresh result_type is_nonzero "
-    "select slice view item _local_scalar_dense "
-    "empty empty_like empty_strided new_empty resize _nnpack_available ones ones_like zeros zeros_like "
-    "to _to_copy type_as clone contiguous dropout relu relu6 softmax log_softmax pad embedding mean "
-    "batch_norm _batch_norm_impl_index layer_norm group_norm instance_norm max_pool2d adaptive_avg_pool2d",
-    None,
-)
+_NO_DATA_NAMES = """
+    alias as_strided chunk detach expand expand_as flatten narrow permute reshape _reshape_alias
+    split split_with_sizes squeeze t transpose unbind unflatten unsafe_chunk unsafe_split unsqueeze
+    view_as _unsafe_view resolve_conj resolve_neg lift_fresh result_type is_nonzero
+    select slice view item _local_scalar_dense
+    empty empty_like empty_strided new_empty resize _nnpack_available ones ones_like zeros zeros_like
+    to _to_copy type_as clone contiguous dropout relu relu6 softmax log_softmax pad embedding mean
+    batch_norm _batch_norm_impl_index layer_norm group_norm instance_norm max_pool2d adaptive_avg_pool2d
+"""
+_NO_DATA = frozenset(_NO_DATA_NAMES.split())
 _BOOKKEEPING = ("forward", "detach", "detach_", "TorchDynamo Cache Lookup")

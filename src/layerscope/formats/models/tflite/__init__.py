@@ -1,4 +1,4 @@
-"""The operators and signatures in a .tflite file."""
+"""The graphs and signatures in a .tflite file. A tensor's key is its position in its subgraph, as text."""
 
 import struct
 from collections.abc import Iterable
@@ -8,38 +8,19 @@ from typing import Any
 
 from layerscope.errors import ModelError
 from layerscope.extras import require
-from layerscope.records.network import Tensor
+from layerscope.formats.models.tflite.kinds import kind_of
+from layerscope.formats.models.tflite.labels import add_labels
+from layerscope.graph import Graph, Node, Tensor
 
 _IDENTIFIER = slice(4, 8), b"TFL3"
 RANDOM = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
 _NEVER_CONSTANT = {"IF", "WHILE", *RANDOM}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Operator:
-    index: int
-    name: str
-    """Operators have no names, so each goes by that of its first output."""
-    op: str
-    custom: bool
-    inputs: tuple[int, ...]
-    """Positions in the subgraph's tensors. An input that is left out is -1."""
-    outputs: tuple[int, ...]
-    producers: tuple[int, ...]
-    """The operators that make its inputs."""
-    constant: bool
-    """It reads weights alone."""
-    transposes_left: bool = False
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Subgraph:
-    operators: list[Operator]
-    tensors: list[Tensor]
-    open_axes: dict[int, set[int]]
+@dataclass(eq=False, kw_only=True)
+class Subgraph(Graph):
+    open_axes: dict[str, set[int]]
     """For each tensor that has them, the axes whose size the model leaves open."""
-    inputs: list[int]
-    outputs: list[int]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,7 +33,7 @@ class Signature:
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class TfliteModel:
     subgraphs: list[Subgraph]
     signatures: list[Signature]
 
@@ -61,25 +42,26 @@ def schema() -> Any:
     return require("ai_edge_litert.schema_py_generated", "litert")
 
 
-def read_graph(content: bytes, name: str) -> Graph:
+def read_model(content: bytes, name: str) -> TfliteModel:
     place, identifier = _IDENTIFIER
     if content[place] != identifier:
         raise ModelError(f"{name} is not a LiteRT model. Give a .tflite file, or name another --engine.")
     try:
         model = schema().ModelT.InitFromPackedBuf(content, 0)
         subgraphs = [_subgraph(model, each) for each in model.subgraphs]
+        add_labels([node for graph in subgraphs for node in graph.nodes if not graph.is_constant(node)])
         signatures = [_signature(each) for each in model.signatureDefs or ()]
-        return Graph(subgraphs, signatures or [whole_subgraph(subgraphs[0])])
+        return TfliteModel(subgraphs, signatures or [_whole_subgraph(subgraphs[0])])
     except (struct.error, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"{name} is cut short or damaged. Download or convert the model again.") from error
 
 
-def whole_subgraph(main: Subgraph) -> Signature:
-    def named(tensors: list[int]) -> dict[str, int]:
-        names = [main.tensors[each].name for each in tensors]
+def _whole_subgraph(main: Subgraph) -> Signature:
+    def named(keys: tuple[str, ...]) -> dict[str, int]:
+        names = [main.tensors[key].name for key in keys]
         if not all(names) or len(set(names)) < len(names):
-            names = [f"{name or 'tensor'}_{each}" for name, each in zip(names, tensors, strict=True)]
-        return dict(zip(names, tensors, strict=True))
+            names = [f"{name or 'tensor'}_{key}" for name, key in zip(names, keys, strict=True)]
+        return dict(zip(names, map(int, keys), strict=True))
 
     return Signature(key=None, subgraph=0, inputs=named(main.inputs), outputs=named(main.outputs))
 
@@ -94,44 +76,36 @@ def _signature(definition: Any) -> Signature:
 
 
 def _subgraph(model: Any, subgraph: Any) -> Subgraph:
-    stored = subgraph.tensors or []
-    tensors = [
-        Tensor(name=_text(each.name), dtype=_dtypes().get(each.type), shape=tuple(_numbers(each.shape)))
-        for each in stored
-    ]
-    constants = {index for index, each in enumerate(stored) if _has_data(model.buffers[each.buffer])}
-    made_by: dict[int, int] = {}
-    operators = []
+    stored = {str(index): each for index, each in enumerate(subgraph.tensors or ())}
+    tensors = {
+        key: Tensor(name=_text(each.name), dtype=_dtypes().get(each.type), shape=tuple(_numbers(each.shape)))
+        for key, each in stored.items()
+    }
+    constants = {key for key, each in stored.items() if _has_data(model.buffers[each.buffer])}
+    nodes = []
     for index, each in enumerate(subgraph.operators or ()):
         code = model.operatorCodes[each.opcodeIndex]
-        op = _op_names().get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
-        inputs, outputs = tuple(_numbers(each.inputs)), tuple(_numbers(each.outputs))
-        constant = bool(inputs) and op not in _NEVER_CONSTANT and constants.issuperset(set(inputs) - {-1})
-        operator = Operator(
-            index=index,
-            name=(tensors[outputs[0]].name if outputs else "") or f"{op}_{index}",
-            op=_text(code.customCode) if op == "CUSTOM" else op,
-            custom=op == "CUSTOM",
-            inputs=inputs,
-            outputs=outputs,
-            producers=tuple(dict.fromkeys(made_by[tensor] for tensor in inputs if tensor in made_by)),
-            constant=constant,
-            transposes_left=getattr(each.builtinOptions, "adjX", False),
-        )
-        operators.append(operator)
-        made_by |= dict.fromkeys(outputs, index)
-        constants.update(outputs if constant else ())
+        builtin = _op_names().get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
+        op = _text(code.customCode) if builtin == "CUSTOM" else builtin
+        inputs, outputs = _keys(each.inputs), _keys(each.outputs)
+        if inputs and op not in _NEVER_CONSTANT and constants.issuperset(filter(None, inputs)):
+            constants.update(outputs)
+        # Operators have no names, so each goes by that of its first output.
+        name = (tensors[outputs[0]].name if outputs else "") or f"{builtin}_{index}"
+        kind = kind_of(op, each.builtinOptions, custom=builtin == "CUSTOM")
+        nodes.append(Node(name=name, op=op, kind=kind, inputs=inputs, outputs=outputs))
     open_axes = {
-        index: axes
-        for index, each in enumerate(stored)
+        key: axes
+        for key, each in stored.items()
         if (axes := {axis for axis, size in enumerate(_numbers(each.shapeSignature)) if size < 0})
     }
     return Subgraph(
-        operators=operators,
+        nodes=nodes,
         tensors=tensors,
+        constants=frozenset(constants),
+        inputs=_keys(subgraph.inputs),
+        outputs=_keys(subgraph.outputs),
         open_axes=open_axes,
-        inputs=_numbers(subgraph.inputs),
-        outputs=_numbers(subgraph.outputs),
     )
 
 
@@ -142,6 +116,10 @@ def _has_data(buffer: Any) -> bool:
 
 def _numbers(vector: Iterable[Any] | None) -> list[int]:
     return [] if vector is None else list(map(int, vector))
+
+
+def _keys(vector: Iterable[Any] | None) -> tuple[str, ...]:
+    return tuple(str(index) if index >= 0 else "" for index in _numbers(vector))
 
 
 def _text(stored: bytes | None) -> str:

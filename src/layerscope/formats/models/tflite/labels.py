@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from string import digits
 
-from layerscope.backends.litert.graph import Operator
+from layerscope.graph import Node
 
 # A word in the name of the node that does the operator's work.
 _WORKERS = {
@@ -17,21 +17,19 @@ _WORKERS = {
 }
 
 
-def find_labels(operators: Iterable[Operator]) -> dict[str, str]:
-    """For each joined name, the one node in it that the operator stands for.
+def add_labels(operators: Iterable[Node]) -> None:
+    """Label each operator that has a joined name with the one node in it that does the operator's work.
 
-    The list runs from the activation inwards. It takes in strangers that share a constant, such as a bias
-    of zeros, and those turn up in other operators' names too.
+    A joined name lists the activation first. It also lists unrelated nodes that share a constant, such as a
+    bias of zeros. Those appear in other operators' names too, so the least used node is chosen.
     """
-    nodes = {each: _nodes(each.name) for each in operators if not each.constant}
+    nodes = {each: _nodes(each.name) for each in operators}
     uses = Counter(_stem(node) for joined in nodes.values() for node in joined)
-    labels = {}
     for operator, joined in nodes.items():
         if joined and ";" in operator.name:
             word = _WORKERS.get(operator.op, "")
             workers = [node for node in joined if word in node.rpartition("/")[2].lower()]
-            labels[operator.name] = min(reversed(workers or joined), key=lambda node: uses[_stem(node)])
-    return labels
+            operator.label = min(reversed(workers or joined), key=lambda node: uses[_stem(node)])
 
 
 def _nodes(name: str) -> list[str]:

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from layerscope.backends.onnxruntime.graph import read_graph
-from layerscope.backends.onnxruntime.weightless import without_weights
+from layerscope.formats.models.onnx import read_graph
+from layerscope.formats.models.onnx.weightless import without_weights
 
 from support.onnx_graphs import onnx, small_cnn
 

@@ -1,0 +1,71 @@
+"""The types and shapes of the inputs that a program gives to a session."""
+
+from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from layerscope.backends.onnxruntime.sessions import element_type
+from layerscope.engine import Call, ObjectMap, Watcher, describe_arrays
+from layerscope.graph import Tensor
+
+_FEED_NAMES = ("input_feed", "input_dict_ort_values", "iobinding")
+
+
+class Feeds:
+    """An IOBinding cannot list its inputs, so they are noted as they are bound."""
+
+    def __init__(self, module: Any, watcher: Watcher) -> None:
+        self._bound: ObjectMap[dict[str, Tensor]] = ObjectMap()
+        for method, value in (("bind_cpu_input", "arr_on_cpu"), ("bind_ortvalue_input", "ortvalue")):
+            watcher.hook(module.IOBinding, method, after=partial(self._bind_value, value))
+        watcher.hook(module.IOBinding, "bind_input", after=self._bind_memory)
+
+    def key(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Hashable:
+        feed = arguments[2] if len(arguments) > 2 else feed_of(arguments, named)
+        if type(feed) is not dict:
+            return self.describe(arguments, named)
+        return (
+            *feed,
+            *[each.shape if type(each) is np.ndarray else _tensor("", each) for each in feed.values()],
+        )
+
+    def describe(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Tensor, ...]:
+        feed = feed_of(arguments, named)
+        if isinstance(feed, Mapping):
+            return tuple(_tensor(name, value) for name, value in feed.items())
+        return tuple(self._bound.get(id(feed), {}).values())
+
+    def _bind_value(self, parameter: str, call: Call) -> None:
+        self._add(call, _tensor(call.argument(1, "name"), call.argument(2, parameter)))
+
+    def _bind_memory(self, call: Call) -> None:
+        dtype = call.argument(4, "element_type")
+        name = None if isinstance(dtype, int) else np.dtype(dtype).name
+        self._add(
+            call, Tensor(name=call.argument(1, "name"), dtype=name, shape=tuple(call.argument(5, "shape")))
+        )
+
+    def _add(self, call: Call, tensor: Tensor) -> None:
+        binding = call.arguments[0]
+        (self._bound.get(id(binding)) or self._bound.put(binding, {}))[tensor.name] = tensor
+
+
+def feed_of(arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """A dictionary of values, or an IOBinding."""
+    given = (*arguments[1:3], *map(named.get, _FEED_NAMES))
+    return next((each for each in given if isinstance(each, Mapping) or hasattr(each, "bind_input")), None)
+
+
+def _tensor(name: str, value: Any) -> Tensor:
+    if isinstance(value, np.ndarray):
+        return describe_arrays({name: value})[0]
+    if hasattr(value, "is_tensor") and value.is_tensor():
+        return Tensor(name=name, dtype=element_type(value.data_type()), shape=tuple(value.shape()))
+    # The engine also takes nested lists. Their first items give the shape, without the cost of converting.
+    shape = []
+    while isinstance(value, list) and value:
+        shape.append(len(value))
+        value = value[0]
+    return Tensor(name=name, shape=tuple(shape) or None)

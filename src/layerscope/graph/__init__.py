@@ -1,0 +1,53 @@
+"""One model graph for every engine.
+
+A backend translates its model into a `Graph`, and gives each node a `Kind`. MACs, bytes, valid ranges for
+index inputs and the layer that an inserted node serves are then worked out here, in the same way for all.
+"""
+
+from layerscope.graph.kinds import (
+    Attention,
+    Convolution,
+    Copy,
+    Einsum,
+    Kind,
+    Lookup,
+    MatMul,
+    NoData,
+    ProjectedAttention,
+    Recurrent,
+    Rotary,
+    Selection,
+    Unknown,
+    View,
+)
+from layerscope.graph.model import Graph, Node
+from layerscope.graph.walks import find_connections, find_served, index_limits, nearest
+from layerscope.graph.work import Work, count_work, tensor_bytes
+from layerscope.records.network import Tensor
+
+__all__ = [
+    "Attention",
+    "Convolution",
+    "Copy",
+    "Einsum",
+    "Graph",
+    "Kind",
+    "Lookup",
+    "MatMul",
+    "NoData",
+    "Node",
+    "ProjectedAttention",
+    "Recurrent",
+    "Rotary",
+    "Selection",
+    "Tensor",
+    "Unknown",
+    "View",
+    "Work",
+    "count_work",
+    "find_connections",
+    "find_served",
+    "index_limits",
+    "nearest",
+    "tensor_bytes",
+]
