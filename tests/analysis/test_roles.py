@@ -1,9 +1,10 @@
 import pytest
-from support.timed_runs import timed_runs
 
 from layerscope import Capture
 from layerscope.analysis.roles import find_roles
 from layerscope.records.network import Layer, Tensor
+
+from support.timed_runs import timed_runs
 
 
 def roles(names, modules=False):

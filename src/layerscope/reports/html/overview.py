@@ -9,8 +9,7 @@ from layerscope.analysis.summary import Finding, Summary
 from layerscope.formats.wording import UNKNOWN, duration, percent, plural, quantity
 from layerscope.reports.html.palette import OPERATOR_COLOURS, OTHER
 from layerscope.reports.layer_grid import layer_label
-from layerscope.reports.shape_grid import supported_percentiles
-from layerscope.reports.shape_grid import overhead
+from layerscope.reports.shape_grid import overhead, supported_percentiles
 
 _MOST_TILES = 6
 
