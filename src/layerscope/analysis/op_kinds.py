@@ -20,7 +20,8 @@ _PATTERNS: dict[Kind, str] = {
     "convolution": r"conv(?!ert|ersion)",
     "attention": r"attention|flashattn|^sdpa$",
     "recurrent": r"lstm|^gru|^rnn",
-    "matmul": r"matmul|matrixmul|gemm|fullyconnected|innerproduct|^linear$|^dense|^(b|add|baddb)?mm$|einsum",
+    "matmul": r"matmul|matrixmul|gemm|fullyconnected|innerproduct|^dense|einsum"
+    r"|^(b|add|baddb|int|scaled)?mm$|packmm|^q?linear(relu|leakyrelu|tanh|dynamic|fp|pointwise|binary)*$",
     "pooling": r"pool|^(reduce)?mean$",
     "softmax": r"softmax",
     "normalisation": r"norm|^mvn$|^lrn$",

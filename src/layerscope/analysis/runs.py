@@ -42,6 +42,12 @@ class Runs:
     """How many runs the whole network has."""
     steps: Steps | None = None
     """The whole network's forward passes, if it generates text. Its groups are then its phases."""
+    network_start: int
+    """When the first of those began."""
+
+    @property
+    def has_first_run(self) -> bool:
+        return bool(len(self.every) and self.every["start"][0] == self.network_start)
 
     @property
     def is_whole_network(self) -> bool:
@@ -103,7 +109,10 @@ def select_runs(capture: CaptureData, network: Network, warmup: Warmup = "auto")
         elif leading is None:
             is_warmup[rows] = _detect_warmup(every["duration"][rows], roles[rows], classes[rows])
     roles[is_warmup] = _WARMUP
-    runs = Runs(every=every, roles=roles, classes=classes, network_runs=len(every), steps=steps)
+    start = int(every["start"][0]) if len(every) else 0
+    runs = Runs(
+        every=every, roles=roles, classes=classes, network_runs=len(every), network_start=start, steps=steps
+    )
     return replace(runs, groups=tuple(runs._subset(rows, group) for group, rows in groups))
 
 

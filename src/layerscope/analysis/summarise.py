@@ -37,5 +37,5 @@ def summarise(capture: CaptureData, warmup: Warmup = "auto") -> Summary:
         summary.time_split = split_time(capture, sampled)
         summary.call_tree = call_tree(sampled, summary.networks, brief=True, least_share=0.005)
     if summary.sound and not any(network.has_only_ticks for network in summary.networks):
-        summary.findings = find(capture, summary, warmup)
+        summary.findings = find(capture, summary, networks)
     return summary

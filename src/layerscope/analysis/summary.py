@@ -66,6 +66,8 @@ class Finding(Struct, kw_only=True):
     next_step: str
     layers: tuple[str, ...] = ()
     network: str | None = None
+    shape_group: str | None = None
+    """The label of the group that its figures are from, where the network's input shapes vary."""
 
 
 class Summary(Struct, kw_only=True):

@@ -127,7 +127,8 @@ def _system_text(counter: _Folded) -> str:
     least, mean, most = map(counter.spell, counter.levels)
     several = f"{counter.processes} processes" if counter.processes > 1 else None
     if name == system.RESIDENT_MEMORY:
-        return f"{most} at most, {mean} mean" + (f", in any one of {several}" if several else "")
+        where = f", in any one of {several}" if several else ""
+        return f"{most} at most, {mean} mean{where} (includes the profiler's memory)"
     if name == system.CORE_LOAD:
         cores: dict[int | None, list[CounterSummary]] = defaultdict(list)
         for part in counter.parts:

@@ -1,19 +1,21 @@
-"""What to change. Each rule looks at one network or at the whole capture, and gives a lead or None."""
+"""What to change. Each rule looks at a shape group, a network or the capture, and gives a lead or None."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from layerscope.analysis.findings import devices, layers, outside_models, resources, timing, trust
+from layerscope.analysis.findings import devices, layers, outside_models, quantisation, resources, timing, trust
 from layerscope.analysis.findings.case import Case, Lead
-from layerscope.analysis.runs import Warmup, rests_on_a_cold_run
+from layerscope.analysis.networks import NetworkAnalysis
+from layerscope.analysis.runs import rests_on_a_cold_run
 from layerscope.analysis.summary import Finding, Summary
 from layerscope.records.capture_data import CaptureData
 
 MOST_FINDINGS = 5
 
 _WORTH_ADVICE = 0.02
-"""Of all networks' time. The layers of a smaller network, such as a loss, are not worth changing."""
+"""Of all networks' time. The layers of a smaller network or shape group are not worth changing."""
 
 LAYER_RULES = (
     layers.dominant_layer,
@@ -21,40 +23,64 @@ LAYER_RULES = (
     layers.glue,
     layers.low_mac_rate,
     layers.tiny_layers,
+    quantisation.float_layers,
 )
-NETWORK_RULES = (
+GROUP_RULES = (
     devices.cpu_fallback,
     devices.backend_switches,
-    timing.cold_start,
-    timing.latency_shift,
-    timing.long_tail,
-    resources.too_many_threads,
-    trust.busy_machine,
     trust.high_overhead,
     trust.unattributed_time,
 )
+TIMING_RULES = (timing.cold_start, timing.latency_shift, timing.long_tail)
+NETWORK_RULES = (resources.too_many_threads, trust.busy_machine)
 CAPTURE_RULES = (outside_models.outside_models, resources.memory_growth, trust.lost_events)
 
 
-def find(capture: CaptureData, summary: Summary, warmup: Warmup) -> list[Finding]:
+def find(capture: CaptureData, summary: Summary, analyses: Sequence[NetworkAnalysis]) -> list[Finding]:
     """Those with the most time at stake over the whole capture, most first."""
-    leads = sorted(_leads(capture, summary, warmup), key=lambda lead: -lead.stake_us)
-    return [lead.finding for lead in leads[:MOST_FINDINGS]]
+    leads = [*filter(None, (rule(capture, summary) for rule in CAPTURE_RULES))]
+    cases = [(Case(capture, each.definition, each.summary, each.runs), each) for each in analyses]
+    least_stake = _WORTH_ADVICE * sum(case.stake(1) for case, _ in cases)
+    # Several workers or shapes of one model give the same lead. The one with the most at stake is shown.
+    alike: dict[object, list[Lead]] = defaultdict(list)
+    for whole, analysis in cases:
+        network = whole.network
+        for shape, (stake_us, finding) in _leads(whole, analysis, least_stake):
+            message = _prefix(network.label if len(cases) > 1 else None, shape) + finding.message
+            finding = replace(finding, network=network.label, shape_group=shape, message=message)
+            subject = finding.layers[:1] if finding.id == "dominant-layer" else ()
+            model = network.name, network.engine, network.model_sha256
+            alike[model, finding.id, subject].append(Lead(stake_us, finding))
+    for same in alike.values():
+        leads.append(Lead(sum(each.stake_us for each in same), max(same, key=_stake).finding))
+    return [lead.finding for lead in sorted(leads, key=_stake, reverse=True)[:MOST_FINDINGS]]
 
 
-def _leads(capture: CaptureData, summary: Summary, warmup: Warmup) -> Iterator[Lead]:
-    yield from filter(None, (rule(capture, summary) for rule in CAPTURE_RULES))
-    cases = [Case(capture, *each, warmup) for each in zip(capture.networks, summary.networks, strict=True)]
-    whole = sum(case.stake(1) for case in cases)
-    told: set[object] = set()
-    # A model that several workers load gives the same leads in each: the busiest speaks for all.
-    for case in sorted(cases, key=lambda each: -each.stake(1)):
-        network = case.network
-        matters = case.stake(1) >= _WORTH_ADVICE * whole and not rests_on_a_cold_run(
-            case.definition, case.runs
-        )
-        for lead in filter(None, (rule(case) for rule in (LAYER_RULES if matters else ()) + NETWORK_RULES)):
-            if (key := (network.name, network.engine, lead.finding.id, lead.finding.layers[:1])) not in told:
-                told.add(key)
-                message = f"{network.label}: " * (len(cases) > 1) + lead.finding.message
-                yield Lead(lead.stake_us, replace(lead.finding, network=network.label, message=message))
+def _prefix(network: str | None, shape: str | None) -> str:
+    if shape:
+        return f"{network} at {shape}: " if network else f"At {shape}: "
+    return f"{network}: " if network else ""
+
+
+def _stake(lead: Lead) -> float:
+    return lead.stake_us
+
+
+def _leads(whole: Case, analysis: NetworkAnalysis, least_stake: float) -> Iterator[tuple[str | None, Lead]]:
+    """One network's leads, each with the label of its shape group if the network has several."""
+    groups = [Case(whole.capture, whole.definition, summary, runs) for runs, summary in analysis.groups]
+    if not whole.network.shapes_vary:
+        groups = [whole]
+    # An engine that averages its layer times over all shapes leaves only the whole network to judge.
+    with_layers = [case for case in groups if case.timed] or [whole]
+    applied: list[tuple[Case, Sequence[Callable[[Case], Lead | None]]]] = [(whole, NETWORK_RULES)]
+    for case in with_layers:
+        if case.stake(1) >= least_stake and not rests_on_a_cold_run(case.definition, case.runs):
+            applied.append((case, LAYER_RULES))
+    applied += [
+        (case, GROUP_RULES) for case in with_layers if case.stake(1) >= _WORTH_ADVICE * whole.stake(1)
+    ]
+    applied += [(case, TIMING_RULES) for case in groups]
+    for case, rules in applied:
+        shape = case.runs.group.label if case.runs.group else None
+        yield from ((shape, lead) for rule in rules if (lead := rule(case)))

@@ -10,12 +10,13 @@ import numpy as np
 from layerscope.analysis.layer_times import Floats, layer_times
 from layerscope.analysis.network_summary import LayerSummary, NetworkSummary
 from layerscope.analysis.op_kinds import Kind, layer_kinds
-from layerscope.analysis.runs import Runs, Warmup, select_runs
+from layerscope.analysis.runs import Runs
 from layerscope.analysis.shortening import shortened
 from layerscope.analysis.statistics import FEWEST_RUNS
 from layerscope.analysis.summary import Finding
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Series
+from layerscope.records.lookup import Column, find, group_rows
 from layerscope.records.network import Network
 from layerscope.records.system_counters import INVOLUNTARY_SWITCHES
 from layerscope.records.tables import Table
@@ -38,8 +39,9 @@ def lead(
     evidence: str,
     next_step: str,
     layers: Sequence[LayerSummary] = (),
+    most_layers: int | None = _NAMED_IN_ALL,
 ) -> Lead:
-    names = tuple(layer.name for layer in layers[:_NAMED_IN_ALL])
+    names = tuple(layer.name for layer in layers[:most_layers])
     return Lead(
         stake_us, Finding(id=id, message=message, evidence=evidence, next_step=next_step, layers=names)
     )
@@ -47,16 +49,16 @@ def lead(
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One network of a capture."""
+    """One network of a capture, or one of its shape groups summarised as if it were the whole network."""
 
     capture: CaptureData
     definition: Network
     network: NetworkSummary
-    warmup: Warmup
+    runs: Runs
 
-    @cached_property
-    def runs(self) -> Runs:
-        return select_runs(self.capture, self.definition, self.warmup)
+    @property
+    def is_range(self) -> bool:
+        return bool(self.runs.group and not self.runs.group.shape)
 
     @cached_property
     def steady_runs(self) -> Table:
@@ -64,10 +66,30 @@ class Case:
         plain, profiled = self.runs.plain, self.runs.profiled
         return plain if 2 * len(plain) >= len(profiled) else profiled
 
+    def classes_of(self, runs: Table) -> Column:
+        return self.runs.classes[find(self.runs.every["number"], runs["number"])]
+
+    def size_factors(self, runs: Table) -> Floats:
+        """Factors for each run's times, so that a range's larger inputs do not look like slow runs."""
+        factors = np.ones(len(runs))
+        if self.is_range and len(runs):
+            durations = np.maximum(runs["duration"], 1)
+            for rows in group_rows(self.classes_of(runs)):
+                factors[rows] = 1 / np.median(durations[rows])
+            factors *= np.median(durations)
+        return factors
+
+    def at_one_size(self, runs: Table) -> Table:
+        """The runs, with their durations scaled by `size_factors`."""
+        scaled = runs.copy()
+        scaled["duration"] = np.rint(runs["duration"] * self.size_factors(runs))
+        return scaled
+
     @cached_property
     def by_run(self) -> Floats | None:
-        """Layer times in nanoseconds, a row for each profiled run. Dear, so rules ask for it last."""
-        return layer_times(self.capture, self.definition, self.runs).by_run
+        """Layer times in nanoseconds, a row for each profiled run, scaled by `size_factors`."""
+        by_run = layer_times(self.capture, self.definition, self.runs).by_run
+        return None if by_run is None else by_run * self.size_factors(self.runs.profiled)[:, None]
 
     def undisturbed(self, layers: Sequence[LayerSummary]) -> list[LayerSummary]:
         """Those whose time is their own: on a busy machine, waiting for a core is charged to layers."""
@@ -78,9 +100,8 @@ class Case:
         positions = {id(layer): index for index, layer in enumerate(self.network.layers)}
         times = self.by_run[:, [positions[id(layer)] for layer in layers]] / 1000
         floors = np.quantile(times, 0.1, axis=0, method="lower")
-        return [
-            layer for layer, floor in zip(layers, floors, strict=True) if 2 * floor >= self.time_us([layer])
-        ]
+        usual = times.mean(axis=0) if self.is_range else [self.time_us([layer]) for layer in layers]
+        return [layer for layer, floor, time in zip(layers, floors, usual, strict=True) if 2 * floor >= time]
 
     def preemptions(self, runs: Table) -> float:
         """How often the process lost a core during some runs. 0 if that was not recorded."""
@@ -109,7 +130,7 @@ class Case:
     def run_us(self) -> float:
         network = self.network
         if network.latency:
-            return network.latency.median_us
+            return network.latency.mean_us if network.shapes_vary else network.latency.median_us
         return network.profiled_us or self.time_us(network.layers)
 
     def stake(self, fraction: float) -> float:
@@ -129,10 +150,10 @@ def name_of(layer: LayerSummary) -> str:
     return shortened(layer.own_names[0] or layer.op or "(unnamed)", _LONGEST_NAME)
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], most: int = _NAMED_IN_TEXT) -> str:
     distinct = list(dict.fromkeys(names))
-    more = len(distinct) - _NAMED_IN_TEXT
-    return ", ".join(distinct[:_NAMED_IN_TEXT]) + (f" and {more:,} more" if more > 0 else "")
+    more = len(distinct) - most
+    return ", ".join(distinct[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def readings(capture: CaptureData, series: Iterable[Series]) -> Iterator[Table]:

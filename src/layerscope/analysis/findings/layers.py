@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from layerscope.analysis.findings.case import Case, Lead, is_reference, lead, listed, name_of, share_of
+from layerscope.analysis.findings.quantisation import conversion_advice, float_layers, is_quantised
 from layerscope.analysis.network_summary import LayerSummary
 from layerscope.analysis.op_kinds import GLUE, HEAVY, Kind
 from layerscope.analysis.statistics import FEWEST_RUNS
@@ -44,7 +45,8 @@ def dominant_layer(case: Case) -> Lead | None:
         f"{duration(case.time_us([second]))}.",
         next_step=_off_the_reference([first])
         or (
-            "Shrink, factorise or quantise this layer before any other."
+            f"{'Shrink or factorise' if is_quantised(first) else 'Shrink, factorise or quantise'} this layer "
+            "before any other."
             if kind in HEAVY
             else "Replace this layer, give it a smaller input, or try an engine with a faster kernel for it."
         ),
@@ -84,13 +86,15 @@ def glue(case: Case) -> Lead | None:
     if (share := share_of(layers)) < _MUCH_GLUE:
         return None
     converting = share_of(layer for layer, kind in found if kind in GLUE and kind != "layout") > share / 2
+    if converting and float_layers(case):
+        return None
     return lead(
         "glue",
         case.stake(share),
         f"{percent(share)} of the layer time only moves or converts data.",
         evidence=f"That is {duration(case.time_us(layers))} in {plural(len(layers), 'layer')}: "
         f"{listed(layer.op or name_of(layer) for layer in layers)}.",
-        next_step="Keep neighbouring layers in one type: quantise statically, with no float layer between."
+        next_step=conversion_advice(case)
         if converting
         else "Keep one layout from input to output, and replace the operators that force a change of layout.",
         layers=layers,
@@ -99,6 +103,10 @@ def glue(case: Case) -> Lead | None:
 
 def low_mac_rate(case: Case) -> Lead | None:
     rated = [layer for layer, kind in case.timed if layer.gmacs_per_s and kind in HEAVY]
+    # A float layer is slower than an integer one by nature, so only the kind with more time is compared.
+    rated = max(
+        ([each for each in rated if is_quantised(each) == side] for side in (False, True)), key=share_of
+    )
     if len(rated) < 2:
         return None
     # What the better part of the arithmetic reaches, so that one lucky small layer sets no standard.
@@ -116,13 +124,14 @@ def low_mac_rate(case: Case) -> Lead | None:
         return None
     rate = sum(layer.macs or 0 for layer in slow) / case.time_us(slow) / 1000
     starved = [layer for layer in slow if layer.bytes and (layer.macs or 0) < _MACS_A_BYTE * layer.bytes]
+    less_memory = "batch inputs" if all(map(is_quantised, starved)) else "quantise them, or batch inputs"
     return lead(
         "low-mac-rate",
         case.stake(lost),
         f"{percent(share_of(slow))} of the layer time is in heavy layers far below the others' MAC rate.",
         evidence=f"{listed(map(name_of, slow))}: {significant(rate)} GMAC/s, where others reach "
         f"{significant(reached)}.",
-        next_step="They do little with each byte, so memory limits them: quantise them, or batch inputs."
+        next_step=f"They do little with each byte, so memory limits them: {less_memory}."
         if share_of(starved) > share_of(slow) / 2
         else "Make their channel counts multiples of 16, avoid groups and dilation, or try another engine.",
         layers=slow,

@@ -9,6 +9,7 @@ from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.network_summary import LayerSummary
 from layerscope.analysis.statistics import FEWEST_RUNS, stretches
 from layerscope.formats.wording import duration, percent, plural, quantity
+from layerscope.records.network import UNKNOWN_SHAPE
 from layerscope.records.system_counters import CPU_FREQUENCY, TEMPERATURE
 from layerscope.records.tables import Table
 
@@ -29,11 +30,10 @@ _MUCH_IN_TAIL = 0.1
 
 
 def cold_start(case: Case) -> Lead | None:
-    first, load, usual = case.network.first_run_us or 0.0, case.network.load_us or 0.0, case.run_us
-    if len(steady := case.steady_runs) < 2 or not usual:
+    if len(case.steady_runs) < 2 or not (usual := _like_the_first_us(case)):
         return None
-    if case.runs.every["profiled"][0] > steady["profiled"][0]:
-        usual = case.network.profiled_us or usual
+    first = case.network.first_run_us or 0.0
+    load = (case.network.load_us or 0.0) if case.runs.has_first_run else 0.0
     slow_first = any(first > times * usual and first - usual > more for times, more in _COLD)
     if not slow_first and load < max(_SLOW_LOAD[0] * usual, _SLOW_LOAD[1]):
         return None
@@ -49,9 +49,21 @@ def cold_start(case: Case) -> Lead | None:
     )
 
 
+def _like_the_first_us(case: Case) -> float | None:
+    """The usual time of the later runs that were like the first in their inputs and in being profiled."""
+    runs, steady = case.runs, case.steady_runs
+    for later in (runs.profiled, steady) if runs.every["profiled"][0] else (steady,):
+        alike = later[
+            (case.classes_of(later) == runs.classes[0]) & (later["number"] != runs.every["number"][0])
+        ]
+        if len(alike):
+            return float(np.median(alike["duration"])) / 1000
+    return None
+
+
 def latency_shift(case: Case) -> Lead | None:
     """A change that lasts. Other work on the machine comes and goes, and leaves some runs untouched."""
-    runs = case.steady_runs
+    runs = case.at_one_size(case.steady_runs)
     if len(runs) < _STRETCHES * _FEWEST_EITHER_SIDE:
         return None
     parts = np.array_split(runs, _STRETCHES)
@@ -67,17 +79,23 @@ def latency_shift(case: Case) -> Lead | None:
     causes = list(_causes(case, early, late)) if after > before else []
     if gap < np.log(_SHIFT_WITH_A_CAUSE if causes else _SHIFT) or not min(before, after):
         return None
-    when = duration((parts[cut]["start"][0] - case.runs.every["start"][0]) / 1000)
+    when = duration((parts[cut]["start"][0] - case.runs.network_start) / 1000)
     way = "up" if after > before else "down"
     return lead(
         "latency-step" if is_step else "latency-drift",
         abs(after - before) * len(runs) * (1 - cut / _STRETCHES if after > before else cut / _STRETCHES),
         f"Latency steps {way} about {when} after the first run." if is_step else f"Latency drifts {way}.",
-        evidence=" ".join([f"The median goes from {duration(before)} to {duration(after)}.", *causes]),
+        evidence=" ".join(
+            [f"The median goes from {duration(before)} to {duration(after)}{_scaled(case)}.", *causes]
+        ),
         next_step="The processor is throttled: cool it or fix its clock, and plan for the slower figure."
         if causes
         else "Look for other load on the machine, or a change of inputs, and measure again for longer.",
     )
+
+
+def _scaled(case: Case) -> str:
+    return ", scaled to this range's usual size" if case.is_range else ""
 
 
 def _shape_of_shift(floors: Floats) -> tuple[int, bool]:
@@ -107,21 +125,24 @@ def long_tail(case: Case) -> Lead | None:
     runs = case.steady_runs
     if len(runs) < _FEWEST_FOR_A_TAIL:
         return None
-    times = runs["duration"] / 1000
+    times = case.at_one_size(runs)["duration"] / 1000
     slow, excess = _slow_runs(times)
     if slow.sum() < _FEWEST_EITHER_SIDE or excess < _MUCH_IN_TAIL * times.sum():
         return None
     culprits = _tail_layers(case)
     if not culprits and case.preemptions(runs) >= slow.sum() / 2:
         return None
+    has_shapes = np.all(runs["shape"] != UNKNOWN_SHAPE)
     where = f" Most of the extra time is in {listed(map(name_of, culprits))}." if culprits else ""
     return lead(
         "long-tail",
         excess,
         f"{percent(slow.mean())} of runs take over twice the usual time.",
         evidence=f"The median is {duration(float(np.median(times)))}, and that of the "
-        f"{plural(int(slow.sum()), 'slow run')} {duration(float(np.median(times[slow])))}.{where}",
-        next_step="See what differs in those runs: input shapes, data-dependent branches or allocation. "
+        f"{plural(int(slow.sum()), 'slow run')} {duration(float(np.median(times[slow])))}{_scaled(case)}."
+        f"{where}",
+        next_step=f"See what differs in those runs: input {'values' if has_shapes else 'shapes'}, "
+        "data-dependent branches or allocation. "
         "If nothing does, give the process cores of its own.",
         layers=culprits,
     )
@@ -140,7 +161,7 @@ def _tail_layers(case: Case) -> list[LayerSummary]:
     """Those that are slow in most slow runs, out of proportion. Preemption hits layers by their length."""
     if len(case.runs.profiled) < 2 * FEWEST_RUNS:
         return []
-    durations = case.runs.profiled["duration"].astype(np.float64)
+    durations = case.at_one_size(case.runs.profiled)["duration"].astype(np.float64)
     slow, _ = _slow_runs(durations)
     if slow.sum() < _FEWEST_EITHER_SIDE:
         return []

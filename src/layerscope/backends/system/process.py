@@ -57,7 +57,7 @@ class ResidentMemory(Source):
         # In pages, so that the wire's 32 bits hold more than 4 GB.
         register(
             names.RESIDENT_MEMORY,
-            "The process's memory that is in RAM",
+            "The process's memory that is in RAM, including the profiler's",
             kind="absolute",
             units="bytes",
             multiplier=resource.getpagesize(),
