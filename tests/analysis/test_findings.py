@@ -5,10 +5,19 @@ import pytest
 
 from layerscope.records import system_counters as system
 from layerscope.records.definitions import CounterKind, Loss, Machine
-from layerscope.records.network import Network
+from layerscope.records.network import Network, Tensor
 
 from support.command import cli, cli_json
-from support.staged import capture_of, correlated_noise, counter, inserted, layer, staged, staged_items
+from support.staged import (
+    capture_of,
+    correlated_noise,
+    counter,
+    inserted,
+    layer,
+    shaped,
+    staged,
+    staged_items,
+)
 
 CONVS = [layer(f"conv{i}") for i in range(5)]
 EVEN = [200] * 5
@@ -317,3 +326,117 @@ def test_loading_another_model_is_no_leak(second, leaks):
     for table in (runs, calls):
         table["start"] += 9_900_000_000
     assert ("memory-growth" in findings(staged(CONVS, EVEN, extra=[*memory, network, runs, calls]))) == leaks
+
+
+def with_shapes(lengths, layer_us=lambda lengths: [20.0 * lengths] * 5, **how):
+    profiled = np.flatnonzero(np.random.default_rng(0).random(len(lengths)) < 0.1)
+    return capture_of(*shaped(lengths, profiled, layer_us, layers=CONVS, **how))
+
+
+RANDOM_LENGTHS = np.random.default_rng(0).integers(5, 501, 3000)
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        [16] * 300 + [96] * 300,
+        [500] + [5] * 300,
+        [16, 16, 16, 16, 400] * 100,
+        RANDOM_LENGTHS,
+        np.sort(RANDOM_LENGTHS),
+        np.sort(RANDOM_LENGTHS)[::-1],
+    ],
+    ids=["step", "large first", "some large", "random", "growing", "shrinking"],
+)
+def test_a_change_of_shape_is_no_step_tail_or_cold_start(lengths):
+    assert not findings(with_shapes(lengths))
+
+
+def test_a_step_is_found_among_many_shapes_and_told_once():
+    finding = only(with_shapes(RANDOM_LENGTHS, scale=np.repeat([1, 1.6], 1500)), "latency-step")
+    assert finding.message.startswith(f"At {finding.shape_group}: Latency steps up")
+
+
+def test_a_tail_is_found_in_the_shape_that_has_it():
+    scale = np.where((np.arange(600) % 10 == 4), 4, 1)
+    assert only(with_shapes([16, 96] * 300, scale=scale), "long-tail").shape_group == "1x16"
+
+
+def test_a_late_shapes_slow_first_run_is_a_cold_start_without_the_loading():
+    scale = np.where(np.arange(600) == 300, 50, 1)
+    finding = only(with_shapes([16] * 300 + [96] * 300, scale=scale, load_ns=10**8), "cold-start")
+    assert finding.shape_group == "1x96"
+    assert finding.evidence == "The first run takes 480 ms, and a later one 9.60 ms."
+
+
+def test_a_layer_that_dominates_only_on_large_inputs():
+    capture = with_shapes([10, 400] * 200, lambda lengths: [20.0 * lengths] * 4 + [0.8 * lengths**2])
+    finding = only(capture, "dominant-layer")
+    assert finding.message == "At 1x400: conv4 (Conv) takes 80.0% of the layer time."
+    assert "It takes 128 ms for 128 MMAC" in finding.evidence
+
+
+def test_memory_that_grows_with_the_inputs_is_no_leak():
+    memory = counter(0, system.RESIDENT_MEMORY, np.linspace(100e6, 300e6, 100), 100 * RANDOM_LENGTHS.sum())
+    assert not findings(with_shapes(np.sort(RANDOM_LENGTHS), extra=memory))
+    only(
+        with_shapes(
+            RANDOM_LENGTHS[:1000],
+            extra=counter(
+                0, system.RESIDENT_MEMORY, np.linspace(1e8, 3e8, 2000), 100 * RANDOM_LENGTHS[:1000].sum()
+            ),
+        ),
+        "memory-growth",
+    )
+
+
+def test_memory_that_grows_only_during_our_own_work_is_no_leak():
+    *definitions, runs, calls = shaped([10] * 10_000, [0], lambda lengths: [20.0 * lengths] * 5, layers=CONVS)
+    runs["profiled"] = slowed = np.arange(10_000) % 1000 < 300
+    memory = counter(0, system.RESIDENT_MEMORY, 100e6 + 1e6 * np.cumsum(slowed[::10]), 10e6)
+    assert not findings(capture_of(*definitions, runs, calls, *memory))
+    runs["profiled"][1:] = False
+    only(capture_of(*definitions, runs, calls, *memory), "memory-growth")
+
+
+def typed(name, op, *dtypes):
+    return layer(name, op, inputs=tuple(Tensor(dtype=each) for each in dtypes))
+
+
+CONVERSIONS = [typed("q", "QuantizeLinear", "float32"), typed("dq", "DequantizeLinear", "uint8")]
+
+
+def test_a_partly_quantised_model_is_told_which_layers_are_in_float():
+    in_float = [typed(f"float{i}", "Conv", "float32", "float32") for i in range(20)]
+    integer = [typed(f"int{i}", "QLinearConv", "uint8", "float32") for i in range(33)]
+    finding = only(staged(in_float + integer + CONVERSIONS, [100] * 53 + [1000] * 2), "float-layers")
+    assert "20 of 53 convolutions still run in float" in finding.message
+    assert finding.layers == tuple(each.name for each in in_float)
+    assert all(name in finding.evidence for name in finding.layers)
+    assert not findings(staged(integer + CONVERSIONS, [100] * 35))
+
+
+def test_a_quantised_model_is_not_told_to_quantise():
+    layers = [typed(f"int{i}", "QLinearConv", "uint8") for i in range(3)] + [
+        *CONVERSIONS,
+        layer("erf", "Erf"),
+    ]
+    times = [100, 100, 100, 100, 100, 20]
+    assert "already quantised" in only(staged(layers, times), "glue").next_step
+    assert "back to float for Erf" in only(staged(layers, times, connections=((4, 5),)), "glue").next_step
+    assert "quantise" not in only(staged(layers[:3], [900, 100, 100]), "dominant-layer").next_step
+
+
+def test_dynamic_quantisation_leaves_products_of_activations_in_float():
+    layers = [typed(f"int{i}", "MatMulIntegerToFloat", "uint8", "int8") for i in range(3)]
+    layers += [
+        typed("scores", "MatMul", "float32", "float32"),
+        typed("q", "DynamicQuantizeLinear", "float32"),
+    ]
+    assert not findings(staged(layers, [100, 100, 100, 100, 20]))
+    assert "quantise statically" in only(staged(layers, [100] * 4 + [150]), "glue").next_step
+
+
+def test_pytorchs_dynamically_quantised_linear_is_a_matrix_product():
+    layers = [typed(f"fc{i}", "quantized::linear_dynamic", "float32") for i in range(4)]
+    assert not findings(staged([*layers, layer("relu", "aten::relu")], [100] * 5))

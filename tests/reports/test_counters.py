@@ -51,7 +51,7 @@ def test_the_table_folds_cores_and_spells_units():
         "",
         "CPU time         1.90 s, 1.90 cores busy",
         "Page faults      4,000 minor, 2 major",
-        "Resident memory  300 MB at most, 200 MB mean",
+        "Resident memory  300 MB at most, 200 MB mean (includes the profiler's memory)",
         "Core load        31.5% mean of 64 cores, the busiest 63.0%",
         "Runtime          Inferences run 1,200",
     ]

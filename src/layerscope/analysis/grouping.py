@@ -144,7 +144,8 @@ def _known_sum(values: Iterable[Number | None]) -> Number | None:
 
 
 def _rate(layers: list[LayerSummary], basis: Basis) -> float | None:
-    counted = [layer for layer in layers if layer.macs]
+    # A layer that is long enough to time, and has no rate, had one that is impossible.
+    counted = [layer for layer in layers if layer.macs and (layer.gmacs_per_s or layer.too_short)]
     if not any(layer.gmacs_per_s for layer in counted):
         return None
     time_us = sum(layer.time_us(basis) or 0.0 for layer in counted)

@@ -17,6 +17,7 @@ from layerscope.analysis.network_summary import (
     NetworkSummary,
     ShapeGroupSummary,
 )
+from layerscope.analysis.rates import without_impossible_rates
 from layerscope.analysis.runs import Runs, Warmup, select_runs
 from layerscope.analysis.shape_groups import ShapeGroup, common_inputs
 from layerscope.analysis.ticks import add_ticks
@@ -70,7 +71,7 @@ def _summarise(capture: CaptureData, network: Network, runs: Runs, figures: Figu
     times, layers = figures.times, summarise_layers(network, figures)
     timed = times.inference_ns is not None and not np.isnan(times.time).all()
     macs = _macs(layers)
-    return NetworkSummary(
+    summary = NetworkSummary(
         name=network.name,
         label=network_label(capture, network),
         pid=_pid(capture, runs),
@@ -101,6 +102,7 @@ def _summarise(capture: CaptureData, network: Network, runs: Runs, figures: Figu
         connections=network.connections,
         removed=network.removed,
     )
+    return without_impossible_rates(summary, capture.machine)
 
 
 def _across_shapes(

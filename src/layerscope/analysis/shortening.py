@@ -7,43 +7,46 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 _PATH_BREAK = re.compile(r"(?<=[^/\s]/)|(?<=\w\.)(?=[^\W\d])|(?=\s)|(?<=\s)")
+_WORD_BREAK = re.compile(_PATH_BREAK.pattern + r"|(?<=[^\W_]_)(?=[^\W\d_])")
 _FEWEST_PARTS = 2
-_MOST_ABBREVIATIONS = 100
-_BLOCK_NUMBER = re.compile(r"\d[./]")
-_LONG_WORD = re.compile(r"[^\W\d]{2,}…?")
+_BLOCK_NUMBER = re.compile(r"\d[./_]")
+_WORD = re.compile(r"([^\W\d_]+)…?")
+_STAGES = ((2, 6), (1, 4), (0, 1))
+"""Ever harsher ways to shorten a path: how many of its last parts to keep, and how many letters of a word."""
+_LONGEST_TO_ABBREVIATE = 1000
 
 
 def shortened(text: str, width: int) -> str:
     """Cut the middle out of a long name. Block numbers, as in `layer.3/`, are the last to go."""
-    if cell_len(text) > width and _BLOCK_NUMBER.search(text):
-        text = _abbreviated(_without_unnumbered_parts(text, width), width)
+    if len(text) <= _LONGEST_TO_ABBREVIATE and _BLOCK_NUMBER.search(text):
+        for parts, letters in _STAGES:
+            if cell_len(text) > width:
+                text = _abbreviated(_without_unnumbered_parts(text, width, parts), width, letters)
     return _without_middle(text, width)
 
 
-def _without_unnumbered_parts(text: str, width: int) -> str:
-    parts = _PATH_BREAK.split(text)
+def _without_unnumbered_parts(text: str, width: int, last_parts: int) -> str:
+    parts = _WORD_BREAK.split(text)
     words = [at for at, part in enumerate(parts) if any(map(str.isalpha, part))]
-    for at in words[:-_FEWEST_PARTS]:
+    for at in words[: max(len(words) - last_parts, 0)]:
         if cell_len(text) > width and not any(map(str.isdigit, parts[at])):
             parts[at] = "…"
             text = _joined(parts)
     return text
 
 
-def _abbreviated(text: str, width: int) -> str:
-    """Take letters off the end of the longest word, until the text fits or no word is left to shorten."""
-    for _ in range(_MOST_ABBREVIATIONS):
-        word = max(_LONG_WORD.finditer(text), key=lambda found: len(found[0]), default=None)
-        if cell_len(text) <= width or not word:
+def _abbreviated(text: str, width: int, fewest_letters: int) -> str:
+    """Take letters off the end of the longest word, until the text fits or every word is short."""
+    while cell_len(text) > width:
+        word = max(_WORD.finditer(text), key=lambda found: len(found[1]), default=None)
+        if not word or len(word[1]) <= fewest_letters + 1:
             break
-        letters = word[0].rstrip("…")
-        kept = max(len(letters) - max((cell_len(text) - width) // 2, 1), len(letters) // 2)
-        text = _joined([text[: word.start()], letters[:kept], "…", text[word.end() :]])
+        text = _joined([text[: word.start()], word[1][:-1], "…", text[word.end() :]])
     return text
 
 
 def _joined(parts: Sequence[str]) -> str:
-    return re.sub("…[…/.]*…|…\\.(?=\\d)", "…", "".join(parts))
+    return re.sub(r"…[…/._]*…|…[._](?=\d)", "…", "".join(parts))
 
 
 def _without_middle(text: str, width: int) -> str:

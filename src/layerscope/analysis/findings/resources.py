@@ -18,6 +18,7 @@ _SHORTEST_GROWTH_NS = 1.5e9
 _PROFILER_BYTES_AN_EVENT = 4000
 """What an engine's profiler may hold for each layer call. That is no leak of the program's."""
 _OUR_BYTES_A_RUN = 200
+_NEARLY_LARGEST = 0.9
 
 
 def too_many_threads(case: Case) -> Lead | None:
@@ -40,24 +41,48 @@ def memory_growth(capture: CaptureData, summary: Summary) -> Lead | None:
     return max(growths, key=lambda each: each.stake_us, default=None)
 
 
+def _settled_at(capture: CaptureData) -> int:
+    """When each model has run on about its largest inputs, for which the engine's arenas grow."""
+    runs = capture.inferences
+    # Loading one model again and again is a way to leak. Loading another is not.
+    names = np.unique([network.name for network in capture.networks], return_inverse=True)[1]
+    ends = []
+    for own in (runs[rows] for rows in group_rows(names[runs["network"]])):
+        large = own[own["size"] >= _NEARLY_LARGEST * own["size"].max()]
+        ends.append(int((large["start"] + large["duration"]).min()))
+        # `run` calibrates, and loads a second copy of the model, before its first profiled run.
+        if capture.networks[own["network"][0]].interleaved and large["profiled"].any():
+            ends.append(int(large["start"][large["profiled"]].min()))
+    return max(ends)
+
+
+def _growth_while_profiling(samples: Table, runs: Table) -> float:
+    """The growth between samples that a profiled run, or one that our own work slowed, fell between."""
+    slowed = runs[runs["profiled"]]
+    if len(slowed) == len(runs):
+        return 0.0  # With no plain runs, the program's growth cannot be told from ours in this way.
+    begun = np.searchsorted(np.sort(slowed["start"]), samples["time"][1:])
+    ended = np.searchsorted(np.sort(slowed["start"] + slowed["duration"]), samples["time"][:-1])
+    return float(np.diff(samples["value"])[begun > ended].sum())
+
+
 def _growth(capture: CaptureData, samples: Table) -> Lead | None:
-    """The least memory of each stretch keeps rising, once the last model is loaded and has run."""
+    """The least memory of each stretch keeps rising, after start-up and not only while we profile."""
     runs = capture.inferences
     if len(runs):
-        # Loading one model again and again is a way to leak. Loading another is not.
-        names = np.unique([network.name for network in capture.networks], return_inverse=True)[1]
-        ends = runs["start"] + runs["duration"]
-        settled = max(ends[rows].min() for rows in group_rows(names[runs["network"]]))
-        samples = samples[(samples["time"] >= settled) & (samples["time"] <= runs["start"].max())]
+        samples = samples[
+            (samples["time"] >= _settled_at(capture)) & (samples["time"] <= runs["start"].max())
+        ]
     if len(samples) < 2 * _STRETCHES:
         return None
     # The first stretch is left out: arenas and caches fill there.
     lows = np.array([part[part["value"].argmin()] for part in np.array_split(samples, _STRETCHES)[1:]])
     (begin, end), (low, high) = lows["time"][[0, -1]].tolist(), lows["value"][[0, -1]].tolist()
-    ours = sum(
+    buffered = sum(
         size * np.count_nonzero((rows["start"] >= begin) & (rows["start"] <= end))
         for rows, size in ((capture.executions, _PROFILER_BYTES_AN_EVENT), (runs, _OUR_BYTES_A_RUN))
     )
+    ours = max(buffered, _growth_while_profiling(samples[samples["time"] >= begin], runs))
     steady = np.diff(lows["value"]).min() > (high - low) / _STRETCHES / 4
     large = high - low - ours >= max(_LEAST_GROWTH_BYTES, _LEAST_GROWTH * low)
     if not (steady and large and end - begin >= _SHORTEST_GROWTH_NS):
