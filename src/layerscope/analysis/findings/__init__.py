@@ -5,7 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from layerscope.analysis.findings import devices, layers, outside_models, quantisation, resources, timing, trust
+from layerscope.analysis.findings import (
+    devices,
+    layers,
+    outside_models,
+    quantisation,
+    resources,
+    timing,
+    trust,
+)
 from layerscope.analysis.findings.case import Case, Lead
 from layerscope.analysis.networks import NetworkAnalysis
 from layerscope.analysis.runs import rests_on_a_cold_run
