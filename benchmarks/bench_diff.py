@@ -1,12 +1,22 @@
-"""Whether `diff` tells a change from noise on this machine, and how much of real models it aligns."""
+"""Whether `diff` tells a change from noise on this machine, and how much of real models it aligns.
+
+In full, the verdicts take about two hours. Use --trials, --models and --cases for a part.
+"""
 
 import argparse
 import statistics
+import subprocess
+import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 
 import harness
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
 
 import layerscope as ls
 
@@ -17,13 +27,115 @@ from support.staged import branches_model
 WIDTHS = [128] * 10
 CHANGED = 6
 
+TOKENS = dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), np.ones((1, 32), np.int64))
+IMAGE = np.random.default_rng(0).random((1, 3, 224, 224), np.float32)
+INPUTS = {"minilm": TOKENS, "squeezenet": {"data_0": IMAGE}, "resnet50": {"gpu_0/data_0": IMAGE}}
+SLOWDOWNS = {"self": 0.0, "5%": 0.05, "2%": 0.02}
+CASES = [*SLOWDOWNS, *(f"busy-{each}" for each in SLOWDOWNS)]
+USUAL_SHARE = 0.02
+INNER = 512
+
+HALF_BUSY = """
+import random, time
+while True:
+    until = time.monotonic() + random.expovariate(2)
+    while time.monotonic() < until:
+        pass
+    time.sleep(random.expovariate(2))
+"""
+
 
 def timed_diff(a, b, **how):
     began = monotonic()
     return ls.diff(a, b, **how), monotonic() - began
 
 
-def verdicts(trials, folder):
+def with_probe(name, rows, path):
+    """The model with one more layer, `probe`, whose time is in proportion to `rows`."""
+    model = onnx.load(onnx_model(name))
+    graph = model.graph
+    constants = {
+        "probe_shape": np.array([rows, INNER]),
+        "probe_weights": np.random.default_rng(0).standard_normal((INNER, INNER), np.float32),
+        "probe_row": np.array(0),
+    }
+    graph.initializer.extend(numpy_helper.from_array(value, key) for key, value in constants.items())
+    graph.node.extend(
+        [
+            helper.make_node("ReduceMean", [graph.output[0].name], ["probe_mean"], "probe_mean", keepdims=0),
+            helper.make_node("Expand", ["probe_mean", "probe_shape"], ["probe_in"], "probe_in"),
+            helper.make_node("MatMul", ["probe_in", "probe_weights"], ["probe_all"], "probe"),
+            helper.make_node("Gather", ["probe_all", "probe_row"], ["probe_out"], "probe_out"),
+        ]
+    )
+    graph.output.append(helper.make_tensor_value_info("probe_out", onnx.TensorProto.FLOAT, [INNER]))
+    model.ir_version = max(model.ir_version, 4)
+    onnx.save(model, path)
+    return path
+
+
+def rows_that_double(name, folder, trial_rows=4096):
+    """How many rows of the probe take as long as the model, timed by ONNX Runtime alone."""
+    onnxruntime.set_default_logger_severity(3)
+    sessions = [
+        onnxruntime.InferenceSession(with_probe(name, rows, folder / f"{rows}.onnx"))
+        for rows in (1, trial_rows)
+    ]
+    times = [[], []]
+    for _ in range(8):
+        for session, own in zip(sessions, times, strict=True):
+            sleep(0.06)  # The other session's threads stop spinning.
+            for _ in range(5):
+                began = monotonic()
+                session.run(None, INPUTS[name])
+                own.append(monotonic() - began)
+    alone, probed = map(statistics.median, times)
+    return trial_rows * alone / (probed - alone)
+
+
+@contextmanager
+def machine(busy):
+    with subprocess.Popen([sys.executable, "-c", HALF_BUSY if busy else ""]) as rival:
+        try:
+            yield
+        finally:
+            rival.kill()
+
+
+def real_verdicts(name, cases, trials, folder):
+    """With default options. The targets are for a machine with nothing else running."""
+    needs_probe = any(SLOWDOWNS[case.removeprefix("busy-")] for case in cases)
+    whole = rows_that_double(name, folder) if needs_probe else 0
+    for case in cases:
+        busy, slowdown = case.startswith("busy-"), SLOWDOWNS[case.removeprefix("busy-")]
+        pair = [onnx_model(name)] * 2
+        if slowdown:
+            shares = USUAL_SHARE, USUAL_SHARE + slowdown * (1 + USUAL_SHARE)
+            pair = [with_probe(name, round(whole * each), folder / f"{each}.onnx") for each in shares]
+        with machine(busy):
+            diffs, seconds = zip(
+                *(timed_diff(*pair, inputs=INPUTS[name]) for _ in range(trials)), strict=True
+            )
+        called = [diff.verdict for diff in diffs]
+        detail = ", ".join(f"{each} {called.count(each)}" for each in sorted(set(called)))
+        detail += f"; median ratio {statistics.median(diff.ratio for diff in diffs):.3f}"
+        detail += f", interval ±{statistics.median((d.interval[1] - d.interval[0]) / 2 for d in diffs):.1%}"
+        detail += f", {statistics.median(seconds):.0f} s"
+        title, unit = f"{name}, {case}", f"of {trials}"
+        if slowdown:
+            caught = sum(diff.verdict == "slower" and diff.layers[0].name == "probe" for diff in diffs)
+            least = trials * 18 / 20 if case == "5%" else None
+            harness.result(
+                f"{title}: slower, its layer first", caught, at_least=least, unit=unit, detail=detail
+            )
+        else:
+            least, most = (None, None) if busy else (trials * 16 / 20, trials / 20)
+            harness.result(f"{title}: same", called.count("same"), at_least=least, unit=unit, detail=detail)
+            alarms = called.count("slower") + called.count("faster")
+            harness.result(f"{title}: false alarms", alarms, at_most=most, unit=unit)
+
+
+def small_verdicts(trials, folder):
     base = branches_model(folder / "base.onnx", WIDTHS)
     slower = branches_model(
         folder / "slower.onnx", [width * (1 + (i == CHANGED)) for i, width in enumerate(WIDTHS)]
@@ -72,10 +184,15 @@ def alignment():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20, help="of each kind; 0 measures alignment alone")
+    parser.add_argument("--models", nargs="+", choices=["small", *INPUTS], default=["small", *INPUTS])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="for the real models")
     parser.add_argument("--no-alignment", action="store_true")
     arguments = parser.parse_args()
-    if arguments.trials:
-        with tempfile.TemporaryDirectory() as name:
-            verdicts(arguments.trials, Path(name))
+    for name in arguments.models if arguments.trials else ():
+        with tempfile.TemporaryDirectory() as folder:
+            if name == "small":
+                small_verdicts(arguments.trials, Path(folder))
+            else:
+                real_verdicts(name, arguments.cases, arguments.trials, Path(folder))
     if not arguments.no_alignment:
         alignment()

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, closing
 from functools import partial
@@ -15,11 +16,13 @@ import psutil
 import pytest
 
 import layerscope as ls
-from layerscope.analysis.diff.rounds import Turn, evidence_of_rounds
+from layerscope.analysis.diff.rounds import Turn, evidence_of_shapes
+from layerscope.measure.contender import Contender
 from layerscope.measure.core_waits import CoreWaits
 from layerscope.measure.fork_server import ForkServer
 from layerscope.measure.run import ModelSetup
 from layerscope.measure.workers import ProcessWorker
+from layerscope.service.service import ProfilingService
 
 from support.command import cli_json, command_line, refusal
 from support.models import onnx_model
@@ -63,6 +66,29 @@ def test_one_model_with_a_pair_of_settings():
     assert all("waited for a core" in each for each in diff["warnings"])  # It may have, on a busy machine.
 
 
+def test_each_size_of_a_dimension_is_compared_and_gated():
+    for name, width in (("narrow", 8), ("wide", 2048)):
+        branches_model(f"{name}.onnx", [8, width], rows="rows")
+    how = "--dim", "rows=2,64", "--threads", 1, "--seconds", 0.2, "--fail-above", "1000000%"
+    diff = cli_json("diff", "narrow.onnx", "wide.onnx", *how)
+    small, large = diff["shape_groups"]
+    assert (small["label"], large["label"]) == ("2x256", "64x256")
+    assert small["layers"][0]["name"] == large["layers"][0]["name"] == "dense_1"
+    assert small["gate"]["threshold"] == large["gate"]["threshold"] == 10000
+    assert diff["b"]["time_us"] == pytest.approx((small["b_us"] + large["b_us"]) / 2)
+
+
+def test_timing_a_model_starts_no_profiling_service(monkeypatch):
+    monkeypatch.delattr(ProfilingService, "__init__")
+    with closing(Contender()) as contender:
+        contender.load(ModelSetup(model="small.onnx", threads=1))
+        threads = set(threading.enumerate())
+        contender.warm_up(0, 2)
+        contender.run_plain(4, True)
+        assert set(threading.enumerate()) <= threads
+        assert [len(burst) for burst in contender.finish().bursts] == [4]
+
+
 def test_engines_that_choose_different_threads_are_warned_of():
     need_module("openvino")
     if len(os.sched_getaffinity(0)) < 2:
@@ -78,7 +104,7 @@ def test_a_note_says_which_side_it_is_about():
         network = staged([layer("conv")], [1], notes=notes).summary().networks[0]
         return Turn(network, None, [np.ones(3)])
 
-    assert evidence_of_rounds([(turn("Both."), turn("Both.", "One."))]).notes == ["Both.", "B: One."]
+    assert evidence_of_shapes([[(turn("Both."), turn("Both.", "One."))] * 3], 1).notes == ["Both.", "B: One."]
 
 
 def test_a_model_against_a_saved_baseline():
@@ -189,5 +215,5 @@ def test_waiting_for_a_core_is_measured_and_warned_of():
         os.sched_setaffinity(0, cores)
     network = staged([layer("a")], [[100]] * 5).summary().networks[0]
     calm, crowded = (Turn(network, None, [np.ones(3)], waited=each) for each in (0, waits.share))
-    assert evidence_of_rounds([(calm, calm)] * 3).warnings == []
-    assert "A waited for a core for 0%" in evidence_of_rounds([(calm, crowded)] * 3).warnings[0]
+    assert evidence_of_shapes([[(calm, calm)] * 3], 1).warnings == []
+    assert "A waited for a core for 0%" in evidence_of_shapes([[(calm, crowded)] * 3], 1).warnings[0]

@@ -61,6 +61,11 @@ def analyse_network(capture: CaptureData, network: Network, warmup: Warmup) -> N
     return NetworkAnalysis(network, runs, whole, list(zip(runs.groups, summaries, strict=False)))
 
 
+def summarise_runs(capture: CaptureData, network: Network, runs: Runs) -> NetworkSummary:
+    """Some of a network's runs, summarised as if it had made no others."""
+    return _summarise(capture, network, runs, figures_of_groups(capture, network, [runs])[0])
+
+
 def network_label(capture: CaptureData, network: Network) -> str:
     """A model that was loaded several times is NAME#1, NAME#2 and so on."""
     namesakes = [each.id for each in capture.networks if each.name == network.name]

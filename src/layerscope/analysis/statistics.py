@@ -15,11 +15,16 @@ FEWEST_RUNS = 5
 """A shorter series of runs has no interval."""
 FEWEST_ROUNDS = 3
 
-_MISS = 0.05
+MISS = 0.05
+"""How often an interval may miss the truth."""
+
 _STRETCHES = 5
 _PARTS = 20
 _MOST_CORRELATION = 0.95
 _TRIM_ONE_IN = 6
+_HUBER_LIMIT = 1.5
+"""In median absolute deviations."""
+_TRIAL_CENTRES = np.linspace(-1, 1, 33)
 
 Centre = Literal["median", "mean"]
 
@@ -31,11 +36,11 @@ class Estimate:
     """The standard error. None where the data cannot give one."""
     freedom: float = 1.0
 
-    def bounds(self) -> tuple[float, float] | None:
-        """The 95% interval."""
+    def bounds(self, miss: float = MISS) -> tuple[float, float] | None:
+        """The interval, by default that of 95%."""
         if self.error is None:
             return None
-        reach = t_quantile(int(self.freedom), _MISS) * self.error
+        reach = t_quantile(int(self.freedom), miss) * self.error
         return self.value - reach, self.value + reach
 
     def chance(self) -> float | None:
@@ -74,6 +79,39 @@ def of_rounds(values: ArrayLike) -> Estimate:
     return Estimate(float(kept.mean()), math.sqrt(squares / (len(kept) * (len(kept) - 1))), len(kept) - 1)
 
 
+def of_clusters(clusters: Sequence[Floats]) -> Estimate:
+    """From values that come in independent clusters, such as the ratios of bursts in each round.
+
+    The centre is Huber's, over all values at once: a value counts less the further it is from the rest, so a
+    disturbed cluster counts less than a calm one. The error is the jackknife's, leaving out each cluster.
+    """
+    values, count = np.concatenate(clusters), len(clusters)
+    limit = _HUBER_LIMIT * float(np.median(np.abs(values - np.median(values))))
+    centre = _huber_centre(values, limit)
+    if count < FEWEST_ROUNDS:
+        return Estimate(centre)
+    cluster = np.repeat(np.arange(count), [len(each) for each in clusters])
+    without = [_huber_centre(values[cluster != each], limit) for each in range(count)]
+    return Estimate(centre, math.sqrt((count - 1) * np.var(without)), count - 1)
+
+
+def _huber_centre(values: Floats, limit: float) -> float:
+    """The point at which the deviations, each cut to `limit`, cancel. It is within `limit` of the median."""
+    centres = np.median(values) + limit * _TRIAL_CENTRES
+    excess = np.clip(centres[:, None] - values, -limit, limit).sum(axis=1)
+    return float(np.interp(0, excess, centres))
+
+
+def weighted_sum(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
+    """The errors add up in full, since estimates from one measurement may all err in the same direction."""
+    value = float(np.dot(weights, [each.value for each in estimates]))
+    used = [(each, weight) for each, weight in zip(estimates, weights, strict=True) if weight]
+    errors = [weight * each.error for each, weight in used if each.error is not None]
+    if not errors or len(errors) < len(used):
+        return Estimate(value)
+    return Estimate(value, sum(errors), min(each.freedom for each, _ in used))
+
+
 def of_series(times: ArrayLike, centre: Centre = "median") -> Estimate:
     """From runs in a row, which are not independent.
 
@@ -95,11 +133,6 @@ def stretches(series: Floats, centre: Centre = "median", count: int = _STRETCHES
     return np.array([middle(part, axis=0) for part in np.array_split(series, min(count, len(series)))])
 
 
-def paired_log_ratio(a: Sequence[Floats], b: Sequence[Floats]) -> float:
-    """log(B / A) from blocks of runs that were made in turn, so that each pair met the same conditions."""
-    return float(np.median([math.log(np.median(y) / np.median(x)) for x, y in zip(a, b, strict=True)]))
-
-
 def stand_out(estimates: Sequence[Estimate], weights: Sequence[float]) -> list[bool | None]:
     """Which differ from 0, with about one false mark in twenty marks (Benjamini and Hochberg, weighted).
 
@@ -110,7 +143,7 @@ def stand_out(estimates: Sequence[Estimate], weights: Sequence[float]) -> list[b
         chance * total / weight if chance is not None and weight > 0 else math.inf
         for chance, weight in zip(chances, weights, strict=True)
     ]
-    limit = max((score for rank, score in enumerate(sorted(scores), 1) if score <= _MISS * rank), default=-1)
+    limit = max((score for rank, score in enumerate(sorted(scores), 1) if score <= MISS * rank), default=-1)
     return [None if chance is None else score <= limit for chance, score in zip(chances, scores, strict=True)]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from layerscope.analysis.diff.compare import compare
 from layerscope.analysis.diff.evidence import Evidence
 from layerscope.analysis.diff.result import Comparison
-from layerscope.analysis.diff.verdict import parse_threshold, with_gate
+from layerscope.analysis.diff.verdict import parse_threshold
 from layerscope.analysis.grouping import By
 from layerscope.analysis.runs import Warmup
 from layerscope.api.capture import Capture
@@ -38,6 +38,7 @@ class Diff:
         self.interval = comparison.interval
         self.basis = comparison.basis
         self.rounds = comparison.rounds
+        self.seconds_to_settle = comparison.seconds_to_settle
         self.delta_us = comparison.delta_us
         self.unattributed_delta_us = comparison.unattributed_delta_us
         self.a = comparison.a
@@ -46,6 +47,7 @@ class Diff:
         self.warnings = comparison.warnings
         self.notes = comparison.notes
         self.layers = comparison.layers
+        self.shape_groups = comparison.shape_groups
 
     def to_dict(
         self, *, by: By = "layer", top: int | None = None, depth: int | None = None
@@ -125,8 +127,7 @@ def diff(
         label = name if data else ", ".join([name, *(_spell(key, own[key]) for key in varied)])
         subjects.append(Subject(label, data or setup))
     evidence = gather_evidence(*subjects, plan=plan, network=network, threshold=threshold, progress=progress)
-    comparison = compare(evidence, (subjects[0].label, subjects[1].label))
-    return Diff(comparison if threshold is None else with_gate(comparison, threshold), evidence)
+    return Diff(compare(evidence, (subjects[0].label, subjects[1].label), threshold), evidence)
 
 
 def _pair(name: str, value: Any) -> tuple[Any, Any]:

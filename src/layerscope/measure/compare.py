@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from layerscope.analysis.diff.evidence import Evidence
 from layerscope.analysis.diff.saved import SavedSide, choose_networks, evidence_of_saved
 from layerscope.errors import UsageError
-from layerscope.measure.alternate import Contest, measure_in_turn
+from layerscope.measure.contest import Contest, measure_in_turn
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model
 from layerscope.records.capture_data import CaptureData
 
@@ -37,9 +37,9 @@ def _saved_sides(
     """The saved sides are checked before any time is spent on a model."""
     saved = [(each.label, each.source) for each in subjects if isinstance(each.source, CaptureData)]
     networks = choose_networks(saved, name)
-    sides = [SavedSide(*each, network, plan.warmup) for each, network in zip(saved, networks, strict=True)]
+    sides = [SavedSide.of(*each, network, plan.warmup) for each, network in zip(saved, networks, strict=True)]
     for position, subject in enumerate(subjects):
         if isinstance(setup := subject.source, ModelSetup):
             capture = measure_model(setup, plan, progress=progress)
-            sides.insert(position, SavedSide(subject.label, capture, capture.networks[0], "auto"))
+            sides.insert(position, SavedSide.of(subject.label, capture, capture.networks[0], "auto"))
     return sides

@@ -1,5 +1,6 @@
 """How long this process's threads were ready to run and had no core."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,24 +9,25 @@ from time import monotonic_ns
 
 class CoreWaits:
     def __init__(self) -> None:
-        self._waited_ns = self._watched_ns = 0
+        self._waited_ns: Counter[str] = Counter()
+        self._watched_ns = 0
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         waited, began = _waited_ns(), monotonic_ns()
         yield
         self._watched_ns += monotonic_ns() - began
-        self._waited_ns += max(_waited_ns() - waited, 0)  # A thread that has ended takes its count along.
+        self._waited_ns += _waited_ns() - waited
 
     @property
     def share(self) -> float:
-        """Of the time watched, summed over threads. 0 where the system does not tell."""
-        return self._waited_ns / max(self._watched_ns, 1)
+        """Of the time watched, for the thread that waited most. 0 where the system does not tell."""
+        return max(self._waited_ns.values(), default=0) / max(self._watched_ns, 1)
 
 
-def _waited_ns() -> int:
-    total = 0
+def _waited_ns() -> Counter[str]:
+    by_thread: Counter[str] = Counter()
     for path in Path("/proc/self/task").glob("*/schedstat"):
         with suppress(OSError):
-            total += int(path.read_bytes().split()[1])
-    return total
+            by_thread[path.parent.name] = int(path.read_bytes().split()[1])
+    return by_thread

@@ -2,6 +2,9 @@
 
 Importing takes far longer than loading a small model, so it is done once, in a process that loads none.
 That process is started as a module and not by multiprocessing, which would run the user's script again.
+
+All the calls of a comparison that differ between operating systems are in this module. The rest needs only
+fresh processes that can be paused, and does not depend on how they are started.
 """
 
 import importlib
@@ -30,7 +33,7 @@ class ForkServer:
         self._connection, theirs = multiprocessing.Pipe()
         with ExitStack() as stack, theirs:
             stack.enter_context(self._connection)
-            # Whatever an engine leaves in its temporary folder goes with the nursery, however that ends.
+            # Whatever an engine leaves in its temporary folder is removed, however the server ends.
             folder = str(stack.enter_context(scratch_folder()))
             self._output = stack.enter_context(tempfile.TemporaryFile("a+b"))
             self._process = subprocess.Popen(
@@ -46,13 +49,19 @@ class ForkServer:
             self._resources = stack.pop_all()
 
     def fork(self, job: Job) -> tuple[int | None, Connection]:
-        """A process that does `job`, and a line to it. If the nursery has died, None and a closed line."""
+        """Start `job` in a new process. Return its id, or None if the server has died, and a connection."""
         ours, theirs = multiprocessing.Pipe()
         with theirs, suppress(EOFError, ConnectionError):
             self._connection.send(job)
             send_handle(self._connection, theirs.fileno(), self._process.pid)
             return self._connection.recv(), ours
         return None, ours
+
+    def pause(self, pid: int | None) -> None:
+        _send_signal(pid, signal.SIGSTOP)
+
+    def resume(self, pid: int | None) -> None:
+        _send_signal(pid, signal.SIGCONT)
 
     def end(self, pid: int | None) -> int | None:
         """Kill a process, unless it has ended already, and return its exit status if that is known."""
@@ -67,10 +76,16 @@ class ForkServer:
         return self._output.read().decode(errors="replace")[-_LAST_WORDS:].strip()
 
     def close(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of the dead.
+        with suppress(ProcessLookupError, PermissionError):  # macOS refuses if all have exited.
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self._resources.close()
+
+
+def _send_signal(pid: int | None, number: signal.Signals) -> None:
+    if pid is not None:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 def _serve(parent: Connection) -> None:
@@ -98,7 +113,7 @@ def _work(job: Job, line: Connection, parent: Connection) -> None:
 
 
 def _main(descriptor: str, folder: str, *modules: str) -> None:
-    """A stopped process cannot notice that the parent was killed. This one is never stopped, so it does."""
+    """This process is never paused, so it can notice that the parent was killed and end the others."""
     # The kernel hangs up on an orphaned group with a stopped member, which would end it before it tidies up.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:

@@ -1,7 +1,6 @@
 """Holds a Contender in a fresh process, or in this one."""
 
 import logging
-import os
 import pickle
 import signal
 import traceback
@@ -45,10 +44,10 @@ class LocalWorker:
 
 
 class ProcessWorker:
-    """Stopped between requests, since engines' idle threads spin and would slow the other side."""
+    """Paused between requests, since engines' idle threads spin and would slow the other side."""
 
     def __init__(self, fork_server: ForkServer, label: str, warned: set[str]) -> None:
-        self._nursery, self._label, self._warned = fork_server, label, warned
+        self._server, self._label, self._warned = fork_server, label, warned
         self._pid, self._connection = fork_server.fork(serve)
 
     def ask(self, method: str, *arguments: Any) -> None:
@@ -56,7 +55,7 @@ class ProcessWorker:
             request = pickle.dumps((method, arguments))
         except Exception as error:
             raise NotPortableError(error) from error
-        self._signal(signal.SIGCONT)
+        self._server.resume(self._pid)
         with suppress(ConnectionError):  # `answer` says why.
             self._connection.send_bytes(request)
 
@@ -65,7 +64,7 @@ class ProcessWorker:
             result, warnings = self._connection.recv()
         except (EOFError, ConnectionError):
             raise self._crash() from None
-        self._signal(signal.SIGSTOP)
+        self._server.pause(self._pid)
         for warning in warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
@@ -76,15 +75,10 @@ class ProcessWorker:
 
     def close(self) -> None:
         self._connection.close()
-        self._nursery.end(self._pid)
-
-    def _signal(self, number: signal.Signals) -> None:
-        if self._pid is not None:
-            with suppress(ProcessLookupError):
-                os.kill(self._pid, number)
+        self._server.end(self._pid)
 
     def _crash(self) -> ModelError:
-        match self._nursery.end(self._pid):
+        match self._server.end(self._pid):
             case None:
                 how = "was lost"
             case status if status < 0:
@@ -93,7 +87,7 @@ class ProcessWorker:
                 how = f"exited with {status}"
         return ModelError(
             f"The process that ran {self._label} {how}. Check that there is memory for both models at once, "
-            f"and that `layerscope run` works on it.\n{self._nursery.last_words()}".rstrip()
+            f"and that `layerscope run` works on it.\n{self._server.last_words()}".rstrip()
         )
 
 

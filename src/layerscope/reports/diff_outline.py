@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from layerscope.analysis.diff.result import Comparison, LayerChange, Side
+from layerscope.analysis.diff.gate import how_to_settle
+from layerscope.analysis.diff.result import Comparison, LayerChange, ShapeChange, Side
+from layerscope.analysis.diff.verdict import SAME_WITHIN, spell_interval, spell_ratio
 from layerscope.analysis.grouping import By
 from layerscope.formats.wording import duration, percent, plural, significant
 from layerscope.reports.document import Column, Element, Facts, Grid, Heading, Remark, Row
@@ -19,6 +21,8 @@ def outline(diff: Comparison, options: ViewOptions) -> Iterator[Element]:
     yield from map(Remark, advice(diff))
     yield from (Remark(text, "warning") for text in diff.warnings)
     yield from (Remark(text, "quiet") for text in diff.notes)
+    if diff.shape_groups:
+        yield _shape_grid(diff)
     if diff.layers:
         shown = options.to_read(diff.layers)
         yield _grid(diff, shown, options.by)
@@ -28,30 +32,76 @@ def outline(diff: Comparison, options: ViewOptions) -> Iterator[Element]:
 
 def headline(diff: Comparison) -> tuple[str, str]:
     """The verdict, and the figures behind it."""
-    change = diff.ratio - 1
+    change = spell_ratio(diff.ratio)
     if diff.interval is None:
-        return "Inconclusive", f"B reads {change:+.1%}, with too little data for an interval"
-    low, high = diff.interval
+        return "Inconclusive", f"B reads {change}, with too little data for an interval"
     verdict = {"same": "B is the same as A", "inconclusive": "Inconclusive"}.get(diff.verdict)
     if verdict is None:
         times = "" if 0.5 < diff.ratio < 2 else f"{significant(max(diff.ratio, 1 / diff.ratio))} times "
         verdict = f"B is {times}{diff.verdict}"
-    return verdict, f"{change:+.1%} (95% interval {low - 1:+.1%} to {high - 1:+.1%})"
+    for other in ("slower", "faster"):
+        names = [each.name for each in diff.shape_groups if each.verdict == other]
+        if names and diff.verdict != other:
+            verdict += f" overall, but {other} on {', '.join(names)}"
+            break
+    return verdict, f"{change} (95% interval {spell_interval(diff.interval)})"
 
 
 def method(diff: Comparison) -> Iterator[tuple[str, str]]:
     what = "median latency with no profiler" if diff.basis == "latency" else "mean profiled time"
     yield "Basis", f"{what}, {plural(diff.rounds, 'round')} in alternation" if diff.rounds else what
+    if diff.shape_groups:
+        yield "Mix", "times are for an average inference, with the same mix of shapes on both sides"
     if diff.layers:
         a, b = (percent(side.aligned_share) for side in (diff.a, diff.b))
         yield "Aligned", f"{a} of A's layer time, {b} of B's"
 
 
 def advice(diff: Comparison) -> Iterator[str]:
-    """A gate's message has advice of its own."""
-    if diff.verdict == "inconclusive" and diff.interval and not diff.gate:
-        more = "Give it more --seconds" if diff.rounds else "Compare the models themselves"
-        yield f"The runs vary too much to tell. {more}, or use a quieter machine."
+    """An inconclusive gate's message has the same advice."""
+    changes: list[Comparison | ShapeChange] = [diff, *diff.shape_groups]
+    unclear = any(each.verdict == "inconclusive" and each.interval for each in changes)
+    if unclear and not (diff.gate and diff.gate.outcome == "inconclusive"):
+        low, high = diff.interval or (0, 0)
+        is_small = diff.verdict == "inconclusive" and (low > 1 or high < 1)
+        why = f"B differs, but by too near {SAME_WITHIN:.0%}" if is_small else "The runs vary too much"
+        where = "" if diff.verdict == "inconclusive" else " on every shape"
+        yield f"{why} to tell{where}. {how_to_settle(diff)}"
+
+
+def shape_facts(diff: Comparison) -> Iterator[tuple[str, str]]:
+    """The table of shape groups, as a line for each."""
+    for group in diff.shape_groups:
+        cells = _shape_cells(group)
+        text = "{verdict}: {a} to {b}, {change} ({interval}), {weight} of the mix".format_map(cells)
+        yield group.name, text + (f", gate {cells['gate']}" if group.gate else "")
+
+
+def _shape_cells(group: ShapeChange) -> dict[str, str]:
+    return {
+        "name": group.name,
+        "weight": percent(group.weight),
+        "a": duration(group.a_us),
+        "b": duration(group.b_us),
+        "change": spell_ratio(group.ratio),
+        "interval": spell_interval(group.interval) if group.interval else "too few runs",
+        "verdict": group.verdict,
+        "gate": group.gate.outcome if group.gate else _ABSENT,
+    }
+
+
+def _shape_grid(diff: Comparison) -> Grid:
+    columns = {
+        "name": Column("Inputs", "name"),
+        "weight": Column("Mix"),
+        "a": Column("A"),
+        "b": Column("B"),
+        "change": Column("Change"),
+        "interval": Column("Interval"),
+        "verdict": Column("Verdict", "text"),
+    } | ({"gate": Column("Gate", "text")} if diff.gate else {})
+    cells = map(_shape_cells, diff.shape_groups)
+    return Grid(list(columns.values()), [Row([each[key] for key in columns]) for each in cells])
 
 
 def side_details(side: Side) -> str:

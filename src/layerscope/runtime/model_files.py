@@ -9,6 +9,9 @@ from layerscope.errors import ModelError
 from layerscope.formats.unknown import IS_LFS_POINTER, LFS_POINTER
 from layerscope.records.network import Network
 
+KNOWN_SHA256: dict[Path, str] = {}
+"""For a caller that loads one file many times: hashing it can take as long as loading it."""
+
 
 def check_model_file(path: Path) -> None:
     try:
@@ -27,6 +30,8 @@ def check_model_file(path: Path) -> None:
 
 
 def file_sha256(path: Path) -> str:
+    if path in KNOWN_SHA256:
+        return KNOWN_SHA256[path]
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

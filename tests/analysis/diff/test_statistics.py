@@ -5,7 +5,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from layerscope.analysis.diff.rounds import Turn, is_settled, log_ratio
+from layerscope.analysis.diff.rounds import Turn, log_ratio
+from layerscope.analysis.diff.stopping import is_settled, times_longer
 from layerscope.analysis.diff.verdict import gate_outcome, ratio_bounds, verdict_of
 from layerscope.analysis.statistics import Estimate, of_rounds, of_series, stand_out, t_quantile
 
@@ -88,17 +89,19 @@ def simulated_round(random, slowdown):
     count = 2 * BLOCKS * RUNS
     machine = np.cumsum(random.normal(0.002, 0.01, count)) + correlated_noise(random, count, 0.05, 0.9)
     machine += 0.4 * (correlated_noise(random, count, 1.0, 0.97) > 0.5) + 1.5 * (random.random(count) < 0.05)
-    blocks = np.exp(machine).reshape(-1, 4, RUNS)
+    bursts = np.exp(machine).reshape(-1, 2, RUNS)
     speeds = np.exp(random.normal(0, 0.01, 2)) * [1, slowdown]
+    first = random.integers(2)
+    slots = first, 1 - first
     return tuple(
-        Turn(None, None, list(blocks[:, slots].reshape(-1, RUNS) * speed))
-        for slots, speed in zip(([0, 3], [1, 2]), speeds, strict=True)
+        Turn(None, None, list(bursts[:, slot] * speed), began=slot)
+        for slot, speed in zip(slots, speeds, strict=True)
     )
 
 
 def simulated_diff(random, slowdown, threshold=None):
     rounds = []
-    while len(rounds) < 12 and not is_settled(rounds, threshold):
+    while len(rounds) < 12 and not (rounds and is_settled([log_ratio(rounds)], threshold)):
         rounds.append(simulated_round(random, slowdown))
     estimate = log_ratio(rounds)
     bounds = ratio_bounds(estimate)
@@ -122,9 +125,21 @@ def test_ten_percent_is_found_early_and_the_interval_holds_it():
 def test_a_gate_inside_the_interval_keeps_the_measurement_going():
     random = np.random.default_rng(5)
     rounds = [simulated_round(random, 1.5) for _ in range(6)]
-    assert is_settled(rounds, None)
-    assert is_settled(rounds, 0.05)
-    assert not is_settled(rounds, np.exp(log_ratio(rounds).value) - 1)
+    estimate = log_ratio(rounds)
+    assert is_settled([estimate], None)
+    assert is_settled([estimate], 0.05)
+    assert not is_settled([estimate], np.expm1(estimate.value))
+
+
+def test_measuring_as_much_longer_as_advised_settles_the_verdict():
+    random = np.random.default_rng(7)
+    verdicts = []
+    for _ in range(TRIALS):
+        if longer := times_longer(of_rounds(random.normal(0, 0.04, 10)), None):
+            again = of_rounds(random.normal(0, 0.04, int(min(10 * longer, 10_000))))
+            verdicts.append(verdict_of(np.exp(again.value), ratio_bounds(again)))
+    assert len(verdicts) > TRIALS / 2
+    assert 0.7 < verdicts.count("same") / len(verdicts) < 0.98
 
 
 def test_many_layers_raise_no_more_false_alarms_than_one():

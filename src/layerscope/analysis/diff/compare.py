@@ -8,38 +8,80 @@ from dataclasses import replace
 from msgspec import structs
 
 from layerscope.analysis.diff.alignment import AlignedGroup, align
-from layerscope.analysis.diff.evidence import Evidence, SideEvidence
-from layerscope.analysis.diff.result import Comparison, LayerChange, Part, Side
+from layerscope.analysis.diff.evidence import Evidence, ShapeEvidence, SideEvidence
+from layerscope.analysis.diff.gate import with_gate
+from layerscope.analysis.diff.result import Comparison, LayerChange, Part, ShapeChange, Side
+from layerscope.analysis.diff.stopping import times_longer
 from layerscope.analysis.diff.verdict import ratio_bounds, verdict_of
 from layerscope.analysis.grouping import By, dividing_depth, group_name
 from layerscope.analysis.network_summary import LayerSummary
 from layerscope.analysis.op_kinds import unquantised_name
-from layerscope.analysis.statistics import Estimate, stand_out
+from layerscope.analysis.statistics import MISS, Estimate, stand_out
 from layerscope.analysis.summary import summarise_machine
 from layerscope.records.network import spell_shape
 
+_LONGEST_TO_ADVISE = 3600
 
-def compare(evidence: Evidence, labels: tuple[str, str]) -> Comparison:
+
+def compare(evidence: Evidence, labels: tuple[str, str], threshold: float | None = None) -> Comparison:
+    """With a `threshold`, such as 0.05, the result has a gate."""
     a, b = evidence.a, evidence.b
     groups = _aligned(evidence)
     changes = _largest_first(_changes(groups, evidence))
     matched = [each for each in changes if each.status == "matched"]
     ratio, interval = math.exp(evidence.log_ratio.value), ratio_bounds(evidence.log_ratio)
     delta = b.time_us - a.time_us
-    return Comparison(
+    miss = MISS / max(len(evidence.shapes), 1)
+    comparison = Comparison(
         verdict=verdict_of(ratio, interval),
         ratio=ratio,
         interval=interval,
         basis=evidence.basis,
         rounds=evidence.rounds,
+        seconds_to_settle=_seconds_to_settle(evidence, threshold, miss),
         delta_us=delta,
         unattributed_delta_us=delta - sum(each.delta_us for each in changes),
         a=_side(labels[0], a, sum(each.a_us for each in matched) if groups else None),
         b=_side(labels[1], b, sum(each.b_us for each in matched) if groups else None),
-        warnings=[*evidence.warnings, *_shape_warnings(a, b)],
+        warnings=[*evidence.warnings, *(() if evidence.shapes else _shape_warnings(a, b))],
         notes=[*evidence.notes, *_layer_notes(a, b)],
         layers=changes,
+        shape_groups=[_shape_change(each, groups, miss) for each in evidence.shapes],
     )
+    return comparison if threshold is None else with_gate(comparison, threshold)
+
+
+def _shape_change(shape: ShapeEvidence, groups: list[AlignedGroup], miss: float) -> ShapeChange:
+    evidence = shape.evidence
+    changes = _largest_first(_changes(groups, evidence)) if evidence.has_layers else []
+    ratio, interval = math.exp(evidence.log_ratio.value), ratio_bounds(evidence.log_ratio, miss)
+    delta = evidence.b.time_us - evidence.a.time_us
+    return ShapeChange(
+        label=shape.label,
+        phase=shape.phase,
+        weight=shape.weight,
+        verdict=verdict_of(ratio, interval),
+        ratio=ratio,
+        interval=interval,
+        a_us=evidence.a.time_us,
+        b_us=evidence.b.time_us,
+        a_runs=evidence.a.runs,
+        b_runs=evidence.b.runs,
+        delta_us=delta,
+        unattributed_delta_us=delta - sum(each.delta_us for each in changes),
+        layers=changes,
+    )
+
+
+def _seconds_to_settle(evidence: Evidence, threshold: float | None, miss: float) -> float | None:
+    """For whichever of the whole and its shape groups needs longest. It is rough, so it is rounded up."""
+    factors = [times_longer(each.evidence.log_ratio, threshold, miss) for each in evidence.shapes]
+    factor = max(each or 0.0 for each in (times_longer(evidence.log_ratio, threshold), *factors))
+    seconds = factor * evidence.seconds
+    if not 0 < seconds <= _LONGEST_TO_ADVISE:
+        return None
+    step = 10.0 ** max(math.floor(math.log10(seconds)), 0)
+    return math.ceil(seconds / step) * step
 
 
 def grouped_changes(evidence: Evidence, by: By, depth: int | None) -> list[LayerChange]:
@@ -58,8 +100,7 @@ def grouped_changes(evidence: Evidence, by: By, depth: int | None) -> list[Layer
 
 def _aligned(evidence: Evidence) -> list[AlignedGroup]:
     """Against a side with no layer times, every layer of the other would seem to be added or removed."""
-    a, b = evidence.a, evidence.b
-    return align(a.network, b.network) if a.layer_us.any() and b.layer_us.any() else []
+    return align(evidence.a.network, evidence.b.network) if evidence.has_layers else []
 
 
 def _changes(groups: list[AlignedGroup], evidence: Evidence) -> list[LayerChange]:
@@ -88,6 +129,7 @@ def _side(label: str, side: SideEvidence, aligned_us: float | None) -> Side:
         inputs=network.inputs,
         machine=summarise_machine(side.machine),
         time_us=side.time_us,
+        p95_us=side.p95_us,
         runs=side.runs,
         aligned_share=None if aligned_us is None else min(aligned_us / float(side.layer_us.sum()), 1.0),
         samples_us=side.samples_us,
@@ -161,3 +203,9 @@ def _layer_notes(a: SideEvidence, b: SideEvidence) -> Iterator[str]:
         yield f"There are no layer times in {' or '.join(lacking)}, so no layers are compared."
     elif a.network.basis == b.network.basis == "device":
         yield "Layer times are those of the device's kernel timers."
+    elif "device" in (a.network.basis, b.network.basis):
+        device, host = "AB" if a.network.basis == "device" else "BA"
+        yield (
+            f"{device}'s layer times are those of the device's kernel timers, and {host}'s are the CPU's. "
+            "The whole is the time that the program waited, on both sides."
+        )

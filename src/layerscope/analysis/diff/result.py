@@ -4,11 +4,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from layerscope.analysis.shape_groups import Phase
 from layerscope.analysis.summary import MachineSummary
 from layerscope.records.network import Tensor
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
 Basis = Literal["latency", "profiled"]
+Outcome = Literal["passed", "failed", "inconclusive"]
 Interval = tuple[float, float]
 
 
@@ -58,6 +60,8 @@ class Side(Struct, kw_only=True):
     machine: MachineSummary | None
     time_us: float
     """One inference, on the comparison's basis."""
+    p95_us: float | None = None
+    """Of runs with no profiler. Where there are several shape groups, the highest of theirs."""
     runs: int | None
     aligned_share: float | None
     """How much of its layer time is in matched groups, from 0 to 1."""
@@ -68,10 +72,35 @@ class Side(Struct, kw_only=True):
 class Gate(Struct, kw_only=True):
     threshold: float
     """0.05 for 5%."""
-    outcome: Literal["passed", "failed", "inconclusive"]
+    outcome: Outcome
     message: str
     layers: list[str]
-    """Those responsible for a failure."""
+    """Those responsible for a failure. Each one's change is significant."""
+
+
+class ShapeChange(Struct, kw_only=True):
+    """The comparison on one shape group: an input shape, a range of shapes, or a phase of generation."""
+
+    label: str
+    phase: Phase | None
+    weight: float
+    """Its part of the inferences in the mix on which the whole is compared, from 0 to 1."""
+    verdict: Verdict
+    ratio: float
+    interval: Interval | None
+    """Widened for the number of groups, so that all their intervals hold together 95% of the time."""
+    a_us: float
+    b_us: float
+    a_runs: int | None
+    b_runs: int | None
+    delta_us: float
+    unattributed_delta_us: float
+    gate: Gate | None = None
+    layers: list[LayerChange]
+
+    @property
+    def name(self) -> str:
+        return f"{self.phase} ({self.label})" if self.phase else self.label
 
 
 class Comparison(Struct, kw_only=True):
@@ -83,6 +112,8 @@ class Comparison(Struct, kw_only=True):
     basis: Basis
     rounds: int | None
     """How many times both sides were loaded afresh and run in alternation. None for saved runs."""
+    seconds_to_settle: float | None = None
+    """For an inconclusive verdict or gate, about how long a measurement would settle it, if one would."""
     delta_us: float
     unattributed_delta_us: float
     """`delta_us`, less the changes of all layers."""
@@ -93,3 +124,5 @@ class Comparison(Struct, kw_only=True):
     notes: list[str]
     layers: list[LayerChange]
     """Largest change first."""
+    shape_groups: list[ShapeChange] = []
+    """Empty where there is only one shape. Otherwise, the figures above are for a mix of these."""

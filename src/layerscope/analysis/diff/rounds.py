@@ -1,37 +1,39 @@
 """Evidence from two models that were run in alternation.
 
-Runs within a process are correlated, and each load of a model has a speed of its own. So the unit is the
-round: a fresh load of both sides, which gives one ratio.
+Runs within a process are correlated, and each load of a model has a speed of its own. So the uncertainty
+comes from how rounds differ, a round being a fresh load of both sides.
 """
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 
-from layerscope.analysis.diff.evidence import Evidence, SideEvidence, layer_column, on_device
-from layerscope.analysis.diff.verdict import gate_outcome, ratio_bounds, verdict_of
+from layerscope.analysis.diff.evidence import Evidence, ShapeEvidence, SideEvidence, layer_column, mixed
 from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.network_summary import NetworkSummary
-from layerscope.analysis.statistics import Estimate, of_rounds, paired_log_ratio
+from layerscope.analysis.statistics import FEWEST_ROUNDS, Estimate, of_clusters, of_rounds
+from layerscope.formats.wording import plural
 from layerscope.records.definitions import Machine
 
-_TIGHT = 1 / 3
 _MUCH_WAITING = 0.15
+_MOST_WAITING_TO_SHOW = 0.95
 
 
 @dataclass(frozen=True, eq=False)
 class Turn:
-    """One side's part in a round."""
+    """One side's part in a round, on one input shape."""
 
     network: NetworkSummary
+    """It has layer times only if the round was profiled."""
     machine: Machine | None
-    blocks: list[Floats]
-    """Times of plain runs, in microseconds. Each block ran next to the other side's of the same position."""
-    warmup: int = 0
-    """How many runs it would have been enough to warm up with."""
+    bursts: list[Floats]
+    """Times of plain runs, in microseconds. The two sides' bursts alternated."""
+    began: float = 0.0
+    """When the first burst began, which tells which side went first."""
     waited: float = 0.0
     """The part of its plain runs' time for which a thread was waiting for a core."""
 
@@ -40,46 +42,71 @@ Round = tuple[Turn, Turn]
 
 
 def log_ratio(rounds: Sequence[Round]) -> Estimate:
-    return of_rounds([paired_log_ratio(a.blocks, b.blocks) for a, b in rounds])
+    return of_clusters([_neighbour_ratios(a, b) for a, b in rounds])
 
 
-def is_settled(rounds: Sequence[Round], threshold: float | None) -> bool:
-    """Whether more rounds would change neither the verdict, the gate nor, much, the ratio."""
-    if not rounds or (bounds := ratio_bounds(estimate := log_ratio(rounds))) is None:
-        return False
-    if threshold is not None and gate_outcome(bounds, threshold) == "inconclusive":
-        return False
-    verdict, reach = verdict_of(math.exp(estimate.value), bounds), math.log(bounds[1]) - estimate.value
-    # Each look at the data is a chance to stop on a fluke, so a change must clear 0 with much to spare.
-    return verdict == "same" or (verdict != "inconclusive" and reach <= _TIGHT * abs(estimate.value))
+def _neighbour_ratios(a: Turn, b: Turn) -> Floats:
+    """log(B / A) of every two bursts that ran one after the other, and so met the same conditions."""
+    old, new = (np.log([np.median(burst) for burst in turn.bursts]) for turn in (a, b))
+    across = new[:-1] - old[1:] if a.began <= b.began else new[1:] - old[:-1]
+    return np.concatenate([new - old, across])
 
 
-def evidence_of_rounds(rounds: Sequence[Round]) -> Evidence:
+def evidence_of_shapes(shapes: Sequence[Sequence[Round]], seconds: float) -> Evidence:
+    """From the rounds on each input shape. As a whole, the sides are compared on one run of each shape."""
+    # An engine may find further layers on a later shape, so the last one has them all.
+    a, b = (turn.network for turn in shapes[-1][0])
+    parts = [_evidence(rounds, (a, b), seconds) for rounds in shapes]
+    warnings = list(_crowding([each for rounds in shapes for each in rounds]))
+    if len(parts) == 1:
+        return replace(parts[0], warnings=warnings)
+    groups = [rounds[0][0].network.shape_groups[0] for rounds in shapes]
+    by_shape = [
+        ShapeEvidence(label=group.label, phase=group.phase, weight=1 / len(parts), evidence=part)
+        for group, part in zip(groups, parts, strict=True)
+    ]
+    return replace(mixed(by_shape), warnings=warnings)
+
+
+def _evidence(
+    rounds: Sequence[Round], networks: tuple[NetworkSummary, NetworkSummary], seconds: float
+) -> Evidence:
     estimate = log_ratio(rounds)
-    medians = np.array([[np.median(np.concatenate(turn.blocks)) for turn in each] for each in rounds])
-    level = float(np.median(np.sqrt(medians.prod(axis=1))))
-    device = on_device(rounds[0][0].network, rounds[0][1].network)
-    tables = _levelled([_layer_table([each[side] for each in rounds], device) for side in (0, 1)])
+    medians = np.array([[np.median(np.concatenate(turn.bursts)) for turn in each] for each in rounds])
+    levels = np.sqrt(medians.prod(axis=1))
+    level = float(np.median(levels))
+    profiled = [
+        at for at, each in enumerate(rounds) if any(turn.network.profiled_inferences for turn in each)
+    ] or [0]
+    tables = [_layer_table([rounds[at][side] for at in profiled], networks[side]) for side in (0, 1)]
+    tables = _levelled(tables, level / float(np.median(levels[profiled])))
+    times = [np.concatenate([burst for each in rounds for burst in each[side].bursts]) for side in (0, 1)]
     a, b = (
         SideEvidence(
-            network=rounds[0][side].network,
+            network=structs.replace(networks[side], inputs=rounds[0][side].network.inputs),
             machine=rounds[0][side].machine,
             time_us=level * math.exp(estimate.value * (side - 0.5)),
-            runs=sum(len(block) for each in rounds for block in each[side].blocks),
+            p95_us=float(np.percentile(times[side], 95)),
+            runs=len(times[side]),
             samples_us=medians[:, side].tolist(),
-            layer_us=np.array([of_rounds(column).value for column in tables[side].T]),
+            layer_us=np.median(tables[side], axis=0),
         )
         for side in (0, 1)
     )
+    notes = list(_notes(*(turn.network.notes for turn in rounds[0])))
+    if len(profiled) < FEWEST_ROUNDS and a.layer_us.any() and b.layer_us.any():
+        count = plural(len(profiled), "round")
+        notes.append(f"The layers were profiled in only {count}, so their changes may be noise.")
     return Evidence(
         a=a,
         b=b,
         basis="latency",
         rounds=len(rounds),
+        seconds=seconds,
         log_ratio=estimate,
         change_of=lambda old, new: of_rounds(tables[1][:, new].sum(axis=1) - tables[0][:, old].sum(axis=1)),
-        notes=list(_notes(a.network.notes, b.network.notes)),
-        warnings=list(_crowding(rounds)),
+        notes=notes,
+        warnings=[],
     )
 
 
@@ -90,28 +117,32 @@ def _notes(a: Sequence[str], b: Sequence[str]) -> Iterator[str]:
 
 def _crowding(rounds: Sequence[Round]) -> Iterator[str]:
     """Taking turns cancels a disturbance only if it hits both sides alike."""
-    a, b = np.minimum(np.median([[turn.waited for turn in each] for each in rounds], axis=0), 1)
+    a, b = np.median([[turn.waited for turn in each] for each in rounds], axis=0)
     if max(a, b) >= _MUCH_WAITING:
+        first, second = (f"{each:.0%}" if each < _MOST_WAITING_TO_SHOW else "nearly all" for each in (a, b))
         yield (
-            f"A waited for a core for {a:.0%} of its time and B for {b:.0%}, so the ratio may not hold with "
+            f"A waited for a core for {first} of its time and B for {second}, so the ratio may not hold with "
             "cores to spare. Stop other programs, or use fewer --threads."
         )
 
 
-def _levelled(tables: list[Floats]) -> list[Floats]:
-    """The machine's own speed changes from round to round, for both sides alike: take that out."""
+def _levelled(tables: list[Floats], scale: float) -> list[Floats]:
+    """Remove the changes of the machine's speed between rounds, which affect both sides alike.
+
+    `scale` converts from the usual speed in the profiled rounds to the usual speed in all rounds.
+    """
     levels = np.sqrt(tables[0].sum(axis=1) * tables[1].sum(axis=1))
-    return [table * (np.median(levels) / levels)[:, None] for table in tables] if levels.all() else tables
+    if not levels.all():
+        return tables
+    return [table * (scale * np.median(levels) / levels)[:, None] for table in tables]
 
 
-def _layer_table(turns: list[Turn], device: bool) -> Floats:
-    """A row for each round, and a column for each layer of the first."""
-    columns = _identities(turns[0].network)
+def _layer_table(turns: list[Turn], network: NetworkSummary) -> Floats:
+    """A row for each turn, and a column for each layer of `network`."""
+    columns = _identities(network)
     rows = []
     for turn in turns:
-        times = dict(
-            zip(_identities(turn.network), layer_column(turn.network, "latency", device), strict=True)
-        )
+        times = dict(zip(_identities(turn.network), layer_column(turn.network, "latency"), strict=True))
         rows.append([times.get(column, 0.0) for column in columns])
     return np.array(rows, np.float64)
 

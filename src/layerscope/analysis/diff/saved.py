@@ -2,97 +2,171 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from layerscope.analysis.diff.evidence import Evidence, SideEvidence, layer_column, on_device
+from layerscope.analysis.diff.evidence import Evidence, ShapeEvidence, SideEvidence, layer_column, mixed
+from layerscope.analysis.diff.matching import match_groups, size_factors
 from layerscope.analysis.diff.result import Basis
 from layerscope.analysis.layer_times import Floats, layer_times
-from layerscope.analysis.networks import network_label, summarise_network
-from layerscope.analysis.runs import Warmup, select_runs
+from layerscope.analysis.network_summary import NetworkSummary
+from layerscope.analysis.networks import analyse_network, network_label, summarise_runs
+from layerscope.analysis.runs import Runs, Warmup
 from layerscope.analysis.statistics import FEWEST_RUNS, Centre, Estimate, of_series, stretches
 from layerscope.errors import UsageError
 from layerscope.formats.wording import plural
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Machine
 from layerscope.records.network import Network
+from layerscope.records.tables import Table
 
 _LAYER_STRETCHES = 20
+_MUCH_LEFT_OUT = 0.25
 _CENTRES: dict[Basis, Centre] = {"latency": "median", "profiled": "mean"}
 """As in a report, whose layer times add up to the mean profiled run."""
 
 
 class SavedSide:
-    def __init__(self, label: str, capture: CaptureData, network: Network, warmup: Warmup) -> None:
-        self.label = label
-        self.capture = capture
-        self.summary = summarise_network(capture, network, warmup)
-        runs = select_runs(capture, network, warmup)
-        self._times: dict[Basis, Floats] = {
-            "latency": runs.plain["duration"] / 1000,
-            "profiled": runs.profiled["duration"] / 1000,
-        }
-        self._by_run = layer_times(capture, network, runs).by_run
-        self.layer_total = float(layer_column(self.summary, "profiled", False).sum())
-        if not (self.has("latency") or self.has("profiled")):
-            fix = "Give a smaller --warmup." if self.summary.warmup else "Record it while it runs."
+    """A recorded network's runs, or those of one shape group."""
+
+    def __init__(
+        self, label: str, capture: CaptureData, network: Network, runs: Runs, summary: NetworkSummary
+    ) -> None:
+        self.label, self.capture, self.runs, self.summary = label, capture, runs, summary
+        self._network = network
+        self.rows: dict[Basis, Table] = {"latency": runs.plain, "profiled": runs.profiled}
+        self.layer_total = float(layer_column(self.summary, "profiled").sum())
+
+    @classmethod
+    def of(cls, label: str, capture: CaptureData, network: Network, warmup: Warmup) -> "SavedSide":
+        analysis = analyse_network(capture, network, warmup)
+        side = cls(label, capture, network, analysis.runs, analysis.summary)
+        if not (side.has("latency") or side.has("profiled")):
+            fix = "Give a smaller --warmup." if side.summary.warmup else "Record it while it runs."
             raise UsageError(f"{label} has no times for {network.name}. {fix}")
+        return side
+
+    def part(self, runs: Runs) -> "SavedSide":
+        summary = summarise_runs(self.capture, self._network, runs)
+        return SavedSide(self.label, self.capture, self._network, runs, summary)
 
     def has(self, basis: Basis) -> bool:
         averaged = basis == "profiled" and (self.summary.profiled_us or self.layer_total)
-        return bool(self._times[basis].any() or averaged)
-
-    def single_runs(self, basis: Basis) -> int:
-        return len(self._times[basis])
+        return bool(self.rows[basis]["duration"].any() or averaged)
 
     @property
     def is_totals(self) -> bool:
         return not (self.summary.per_inference or self.summary.inferences or self.summary.profiled_us)
 
-    def whole(self, basis: Basis) -> Estimate:
-        if self._times[basis].any():
-            estimate = of_series(self._times[basis], _CENTRES[basis])
+    def evidence(self, basis: Basis, size_factors: Floats) -> tuple[SideEvidence, Estimate]:
+        """With the estimate of its time. Each run's time is divided by its factor."""
+        times = self.rows[basis]["duration"] / 1000 / size_factors
+        whole = Estimate(self.summary.profiled_us or self.layer_total)
+        if times.any():
+            whole = of_series(times, _CENTRES[basis])
             # A clock too coarse for these runs reads most of them as 0.
-            return estimate if estimate.value > 0 else Estimate(float(self._times[basis].mean()))
-        return Estimate(self.summary.profiled_us or self.layer_total)
-
-    def evidence(self, basis: Basis, device: bool) -> SideEvidence:
-        times = self._times[basis]
-        return SideEvidence(
+            whole = whole if whole.value > 0 else Estimate(float(times.mean()))
+        side = SideEvidence(
             network=self.summary,
             machine=self.capture.machine,
-            time_us=self.whole(basis).value,
+            time_us=whole.value,
+            p95_us=self.summary.latency.p95_us if self.summary.latency else None,
             runs=len(times) or self.summary.profiled_inferences,
             samples_us=stretches(times, _CENTRES[basis]).tolist() if len(times) else [],
-            layer_us=layer_column(self.summary, basis, device),
+            layer_us=layer_column(self.summary, basis) / (size_factors.mean() if len(times) else 1),
         )
+        return side, whole
 
     def layer_stretches(self, basis: Basis) -> Floats | None:
-        if self._by_run is None or len(self._by_run) < FEWEST_RUNS:
+        by_run = layer_times(self.capture, self._network, self.runs).by_run
+        if by_run is None or len(by_run) < FEWEST_RUNS or self.summary.basis == "device":
             return None
-        return stretches(self._by_run, _CENTRES[basis], _LAYER_STRETCHES) / 1000
+        return stretches(by_run, _CENTRES[basis], _LAYER_STRETCHES) / 1000
 
 
 def evidence_of_saved(a: SavedSide, b: SavedSide) -> Evidence:
     basis = _common_basis(a, b)
-    device = on_device(a.summary, b.summary)
-    before, after = (None, None) if device else (a.layer_stretches(basis), b.layer_stretches(basis))
+    notes, warnings = list(_notes(a, b, basis)), list(_warnings(a, b))
+    varied = [name for name, side in (("A", a), ("B", b)) if side.summary.shapes_vary]
+    if varied and a.runs.groups and b.runs.groups:
+        evidence = _by_shape(a, b, basis)
+    else:
+        evidence = _of_like_runs(a, b, basis, (np.ones(len(a.rows[basis])), np.ones(len(b.rows[basis]))))
+        warnings += [
+            f"{name} ran on several input shapes, and the other side does not give its shapes. The times "
+            "compare only if both had the same mix."
+            for name in varied
+        ]
+    return replace(evidence, notes=notes, warnings=[*warnings, *evidence.warnings])
+
+
+def _of_like_runs(a: SavedSide, b: SavedSide, basis: Basis, factors: tuple[Floats, Floats]) -> Evidence:
+    before, after = a.layer_stretches(basis), b.layer_stretches(basis)
 
     def change_of(old: Sequence[int], new: Sequence[int]) -> Estimate:
         if before is None or after is None:
             return Estimate(0.0)
         return of_series(after[:, new].sum(axis=1), "mean") - of_series(before[:, old].sum(axis=1), "mean")
 
+    (first, old_whole), (second, new_whole) = a.evidence(basis, factors[0]), b.evidence(basis, factors[1])
     return Evidence(
-        a=a.evidence(basis, device),
-        b=b.evidence(basis, device),
+        a=first,
+        b=second,
         basis=basis,
         rounds=None,
-        log_ratio=b.whole(basis).log() - a.whole(basis).log(),
+        seconds=min(float(side.rows[basis]["duration"].sum()) for side in (a, b)) / 1e9,
+        log_ratio=new_whole.log() - old_whole.log(),
         change_of=change_of,
-        notes=list(_notes(a, b, basis)),
-        warnings=list(_warnings(a, b)),
+        notes=[],
+        warnings=[],
     )
+
+
+def _by_shape(a: SavedSide, b: SavedSide, basis: Basis) -> Evidence:
+    """Each shape group that both sides have, and a whole that gives both sides the same mix of them."""
+    parts = [(each.group, a.part(each.a), b.part(each.b)) for each in match_groups(a.runs, b.runs)]
+    parts = [(group, old, new) for group, old, new in parts if old.has(basis) and new.has(basis)]
+    if not parts:
+        first, second = ("; ".join(each.label for each in side.summary.shape_groups) for side in (a, b))
+        raise UsageError(
+            f"The sides have no input shape in common: {a.label} ran on {first}, and {b.label} on {second}. "
+            "Record both on the same inputs."
+        )
+    evidence = [
+        _of_like_runs(old, new, basis, size_factors(old.rows[basis], new.rows[basis]))
+        for _, old, new in parts
+    ]
+    counts = np.array([[len(side.runs.every) for side in sides] for _, *sides in parts])
+    weights = (counts / counts.sum(axis=0)).sum(axis=1)
+    # A shape that ran too seldom for an interval would leave the whole without one.
+    if any(has_interval := [each.log_ratio.error is not None for each in evidence]):
+        weights *= has_interval
+    shapes = [
+        ShapeEvidence(label=group.label, phase=group.phase, weight=weight, evidence=part)
+        for (group, _, _), part, weight in zip(
+            parts, evidence, (weights / weights.sum()).tolist(), strict=True
+        )
+    ]
+    warnings = [
+        *_unmatched("A", a.runs, [old.runs for _, old, _ in parts]),
+        *_unmatched("B", b.runs, [new.runs for _, _, new in parts]),
+    ]
+    return replace(mixed(shapes), seconds=sum(each.seconds for each in evidence), warnings=warnings)
+
+
+def _unmatched(name: str, runs: Runs, compared: list[Runs]) -> Iterator[str]:
+    numbers = np.concatenate([each.every["number"] for each in compared])
+    left = [(each.group, ~np.isin(each.every["number"], numbers)) for each in runs.groups]
+    # The ends of two ranges seldom coincide, which is not worth a warning.
+    if missing := [
+        (group.label, rows.sum()) for group, rows in left if group and rows.mean() > _MUCH_LEFT_OUT
+    ]:
+        labels, counts = zip(*missing, strict=True)
+        yield (
+            f"Not compared, since the other side has no times on such inputs: {plural(sum(counts), 'run')} "
+            f"of {name} on {'; '.join(labels)}."
+        )
 
 
 def choose_networks(sides: Sequence[tuple[str, CaptureData]], name: str | None) -> list[Network]:
@@ -151,7 +225,7 @@ def _notes(a: SavedSide, b: SavedSide, basis: Basis) -> Iterator[str]:
     if basis == "profiled":
         lacking = " and ".join(name for name, side in (("A", a), ("B", b)) if not side.has("latency"))
         yield f"Every run of {lacking} had a profiler on, so profiled time is compared on both sides."
-    if min(runs := (a.single_runs(basis), b.single_runs(basis))) < FEWEST_RUNS:
+    if min(runs := (len(a.rows[basis]), len(b.rows[basis]))) < FEWEST_RUNS:
         first, second = (plural(count, "run") if count else "averages alone" for count in runs)
         yield f"An interval needs {FEWEST_RUNS} single runs on each side. A has {first}, and B has {second}."
 

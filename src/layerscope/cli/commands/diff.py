@@ -69,7 +69,8 @@ def _options_by_side(options: dict[str, str]) -> Any:
     "--seconds",
     type=SECONDS,
     metavar="S",
-    help="Stop measuring after this long, even if the result is still unclear.  [default: 20]",
+    help="Stop measuring after this long, even if the result is still unclear.  "
+    "[default: 20 to 60 for each shape, by the models' latency]",
 )
 @input_options
 @view_options

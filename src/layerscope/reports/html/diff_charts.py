@@ -13,6 +13,7 @@ from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import OTHER, paint
 
 _WATERFALL_LAYERS = 12
+_WIDEST = 4
 _LONGEST_LABEL, _LONGEST_NARROW_LABEL = 48, 24
 
 
@@ -35,6 +36,7 @@ def interval_chart(diff: Comparison) -> Json:
     """The change and its bounds, against no change and the gate."""
     change = diff.ratio - 1
     low, high = (bound - 1 for bound in diff.interval or (diff.ratio, diff.ratio))
+    high = min(high, _WIDEST * diff.ratio - 1)  # A far bound would squeeze the rest of the axis into a point.
     colour = paint(f"--{diff.verdict}" if diff.verdict in ("slower", "faster") else "--muted")
     point = {
         "type": "scatter",

@@ -11,6 +11,7 @@ from layerscope.reports.diff_outline import (
     headline,
     legend,
     method,
+    shape_facts,
     side_details,
     signed,
 )
@@ -39,7 +40,7 @@ def render_diff(diff: Comparison, by: By) -> str:
         evidence=evidence,
         sides=[("A", diff.a), ("B", diff.b)],
         describe=side_details,
-        facts=list(method(diff)),
+        facts=[*method(diff), *shape_facts(diff)],
         remarks=[*advice(diff), *diff.notes],
         warnings=diff.warnings,
     )

@@ -1,0 +1,85 @@
+"""Passes or fails a comparison against a limit, as a whole and on each shape group."""
+
+from msgspec.structs import replace
+
+from layerscope.analysis.diff.result import Comparison, Gate, Interval, LayerChange, ShapeChange
+from layerscope.analysis.diff.verdict import gate_outcome, spell_interval, spell_ratio
+from layerscope.analysis.statistics import FEWEST_RUNS
+from layerscope.errors import UsageError
+from layerscope.formats.wording import duration
+
+_MOST_BLAMED = 5
+_ENOUGH_EXPLAINED = 0.8
+_LEAST_BLAME = 0.05
+_BEST_TO_WORST = ("passed", "inconclusive", "failed")
+
+
+def with_gate(comparison: Comparison, threshold: float) -> Comparison:
+    """The comparison's own gate is the worst of all, so that a gain on one shape hides no loss on another."""
+    if comparison.interval is None:
+        raise UsageError(
+            "This gate could never fail: one side has too few single runs, or only averages, so a change "
+            f"cannot be told from noise. Compare the models themselves, or record {FEWEST_RUNS} runs or more."
+        )
+    advice = how_to_settle(comparison)
+    groups = [
+        replace(each, gate=_gate(each, each.interval, threshold, advice)) if each.interval else each
+        for each in comparison.shape_groups
+    ]
+    gates = [_gate(comparison, comparison.interval, threshold, advice)]
+    gates += [each.gate for each in sorted(groups, key=lambda each: -each.ratio) if each.gate]
+    worst = max(gates, key=lambda gate: _BEST_TO_WORST.index(gate.outcome))
+    warnings = list(comparison.warnings)
+    if untested := [each.name for each in groups if not each.gate]:
+        warnings.append(
+            f"The gate does not cover {'; '.join(untested)}: that needs {FEWEST_RUNS} runs a side."
+        )
+    return replace(comparison, gate=worst, shape_groups=groups, warnings=warnings)
+
+
+def how_to_settle(comparison: Comparison) -> str:
+    seconds = comparison.seconds_to_settle
+    if not comparison.rounds:
+        longer = f", or record about {seconds:.0f} s of runs on each side" if seconds else ""
+        return f"Compare the models themselves{longer}."
+    if seconds:
+        return f"About {seconds:.0f} s should settle it: give --seconds {seconds:.0f}."
+    return "Even an hour would probably not settle it on this machine."
+
+
+def _gate(change: Comparison | ShapeChange, interval: Interval, threshold: float, advice: str) -> Gate:
+    outcome, limit = gate_outcome(interval, threshold), f"{threshold * 100:g}%"
+    where = f" on {change.name}" if isinstance(change, ShapeChange) else ""
+    blamed = _responsible(change) if outcome == "failed" else []
+    least = spell_ratio(interval[0]).removeprefix("+")
+    messages = {
+        "passed": f"Gate passed{where}: B is not more than {limit} slower.",
+        "failed": f"Gate failed{where}: B is at least {least} slower, and the limit is {limit}. "
+        + _blame(blamed, change),
+        "inconclusive": f"The gate is inconclusive{where}: the interval of B's change is "
+        f"{spell_interval(interval)}, and the limit is {limit}. {advice}",
+    }
+    return Gate(
+        threshold=threshold, outcome=outcome, message=messages[outcome], layers=[each.name for each in blamed]
+    )
+
+
+def _blame(layers: list[LayerChange], change: Comparison | ShapeChange) -> str:
+    if not layers:
+        is_known = any(each.significant is not None for each in change.layers)
+        return "No layer stands out from noise." if is_known else "There is too little data to name a layer."
+    names = ", ".join(f"{layer.name or '(unnamed)'} (+{duration(layer.delta_us)})" for layer in layers)
+    share = sum(layer.delta_us for layer in layers) / change.delta_us
+    rest = f" That is only {share:.0%} of the change." if share < _ENOUGH_EXPLAINED else ""
+    return f"Responsible: {names}.{rest}"
+
+
+def _responsible(change: Comparison | ShapeChange) -> list[LayerChange]:
+    """The fewest layers that stand out from noise and explain most of the slowdown."""
+    least = _LEAST_BLAME * change.delta_us
+    slower = [each for each in change.layers if each.significant and each.delta_us >= least]
+    blamed: list[LayerChange] = []
+    for layer in slower[:_MOST_BLAMED]:
+        if sum(each.delta_us for each in blamed) < _ENOUGH_EXPLAINED * change.delta_us:
+            blamed.append(layer)
+    return blamed

@@ -1,0 +1,117 @@
+"""Measures two models against each other, in rounds, until the result is clear or the time is up."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from time import monotonic
+
+from layerscope.analysis.diff.evidence import Evidence
+from layerscope.analysis.diff.rounds import Round, evidence_of_shapes, log_ratio
+from layerscope.analysis.diff.stopping import is_settled, shows_a_change
+from layerscope.analysis.statistics import FEWEST_ROUNDS
+from layerscope.measure.fork_server import ForkServer
+from layerscope.measure.round_runner import RoundRunner
+from layerscope.measure.run import ModelSetup, Progress, RunPlan
+from layerscope.measure.workers import LocalWorker, NotPortableError, ProcessWorker, Worker
+
+_PROFILED_ROUNDS = 4
+"""Enough for a layer that explains a change to stand out among hundreds."""
+_CHEAP_PROFILING = 0.025
+"""The part of the time limit that profiling may add to a round without a change to explain."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contest:
+    setups: tuple[ModelSetup, ModelSetup]
+    """Both have the same number of input shapes."""
+    labels: tuple[str, str]
+    plan: RunPlan
+    threshold: float | None = None
+    """A gate's limit: measuring goes on while it is inside the interval."""
+    layers: bool = True
+    """False compares latency alone, and never starts a profiler."""
+
+
+def measure_in_turn(contest: Contest, progress: Progress) -> Evidence:
+    warned: set[str] = set()
+    try:
+        with closing(ForkServer(_slow_imports(contest.setups))) as fork_server:
+            return _measure(contest, lambda label: ProcessWorker(fork_server, label, warned), progress)
+    except NotPortableError as error:
+        log.debug("A model cannot be passed on: %s", error)
+        evidence = _measure(contest, lambda label: LocalWorker(), progress)
+        evidence.warnings.append(
+            "A model cannot be passed to another process, so all rounds ran in this one and the "
+            "interval may be too narrow. Define its class in a module that can be imported."
+        )
+        return evidence
+
+
+def _measure(contest: Contest, start: Callable[[str], Worker], progress: Progress) -> Evidence:
+    began = monotonic()
+    rounds = _run_rounds(contest, start, progress)
+    evidence = evidence_of_shapes(list(zip(*rounds, strict=True)), monotonic() - began)
+    a, b = evidence.a.network.threads, evidence.b.network.threads
+    if a and b and a != b and contest.setups[0].threads == contest.setups[1].threads:
+        evidence.warnings.append(
+            f"The engines chose different threads: {a} in A, {b} in B. Give --threads N for like with like."
+        )
+    return evidence
+
+
+def _slow_imports(setups: Sequence[ModelSetup]) -> Iterator[str]:
+    """Modules to import once, before forking. Other engines may start threads, which a fork would lose."""
+    for model in (setup.model for setup in setups):
+        if not isinstance(model, str | os.PathLike):
+            yield from {"torch"} & sys.modules.keys()
+        elif os.fspath(model).lower().endswith(".onnx"):
+            yield from ("onnx", "layerscope.backends.onnxruntime.executable")
+
+
+def _run_rounds(contest: Contest, start: Callable[[str], Worker], progress: Progress) -> list[list[Round]]:
+    """For each round, its result on each shape. Ctrl-C after the first round keeps the finished ones."""
+    runner = RoundRunner(contest.setups, contest.plan)
+    rounds: list[list[Round]] = []
+    began = monotonic()
+    progress("Loading", None)
+    try:
+        while (profile := _next_round(contest, runner, rounds, monotonic() - began)) is not None:
+            with ExitStack() as stack:
+                # The sides take turns to start, load and run first, in case that is an advantage.
+                order = (1, 0) if len(rounds) % 2 else (0, 1)
+                workers = {side: stack.enter_context(closing(start(contest.labels[side]))) for side in order}
+                rounds.append(runner.run(workers, profile=profile))
+            done = min((monotonic() - began) / runner.limit, len(rounds) / FEWEST_ROUNDS, 1.0)
+            progress("Measuring", done)
+    except KeyboardInterrupt:
+        if not rounds:
+            raise
+        log.warning("Interrupted: comparing the rounds that were measured until then.")
+    return rounds
+
+
+def _next_round(
+    contest: Contest, runner: RoundRunner, rounds: list[list[Round]], spent: float
+) -> bool | None:
+    """Whether the next round also profiles the layers, or None if there is to be no next round.
+
+    Starting a profiler can take longer than all the rest of a round, and adds nothing to the verdict. So
+    after the first round it is done only if it is cheap, or if there is a change for the layers to explain.
+    """
+    if not rounds:
+        return contest.layers
+    estimates = [log_ratio(shape) for shape in zip(*rounds, strict=True)]
+    changed = shows_a_change(estimates, contest.threshold)
+    may_profile = contest.layers and runner.profiled_rounds < _PROFILED_ROUNDS
+    if is_settled(estimates, contest.threshold) and not (changed and may_profile):
+        return None
+    profile = may_profile and (changed or runner.profiling_seconds < _CHEAP_PROFILING * runner.limit)
+    spare = runner.limit - spent - runner.round_seconds
+    if len(rounds) < FEWEST_ROUNDS:
+        return profile
+    return None if spare < 0 else profile and spare > runner.profiling_seconds
