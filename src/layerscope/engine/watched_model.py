@@ -23,6 +23,8 @@ from layerscope.runtime.unwatched import unwatched
 from layerscope.service.network_log import NO_SHAPE, ShapeTag
 
 _MOST_CACHED_SHAPES = 4096
+_MOST_ROWS_READ_AT_ONCE = 100
+"""So few take about a millisecond to read. Passing the GIL to another thread would delay the program more."""
 _SECONDS_PER_LAYER_CALL = 15e-6
 """An upper estimate of what an engine's profiler adds inside a run. Measuring it would need a plain twin."""
 
@@ -48,7 +50,7 @@ class WatchedModel:
     def __init__(self, watcher: Watcher, network: Network) -> None:
         self.watcher, self._process = watcher, watcher._process
         self._log = self._process.add_network(network)
-        self._has_failed = False
+        self._has_failed, self._last_rows = False, 0
         self._start_afresh()
         self._process.models.add(self)
         weakref.finalize(self, self._log.close).atexit = False
@@ -135,9 +137,11 @@ class WatchedModel:
 
         When the profile has ended, `layerscope run` measures the model on a copy of these inputs.
         """
+        if (tag := self._find_shape(call.arguments, call.named).tag) == NO_SHAPE:
+            return  # The inputs cannot be read, so the engine is about to refuse the call.
         if not self._replays:
             self._replays = ReplayRequests(self._process, self._log, model, options or {}, self.add_note)
-        self._replays.add(self._find_shape(call.arguments, call.named).tag, copy_inputs)
+        self._replays.add(tag, copy_inputs)
 
     def _start_afresh(self) -> None:
         """Also called in a forked child, whose runs make a network of their own."""
@@ -213,11 +217,13 @@ class WatchedModel:
                 if rows:
                     executions["inference"] = 0
                     self.add_layers(executions, [number])
+            self._last_rows = rows
             self._process.budget.rows += rows
             if is_charged:
                 self._process.budget.spend(seconds + thread_time() - began + rows * _SECONDS_PER_LAYER_CALL)
 
-        self.watcher.later(read) if self.reads_in_background else read()
+        is_long = self._last_rows > _MOST_ROWS_READ_AT_ONCE
+        self.watcher.later(read) if self.reads_in_background and is_long else read()
 
     def _add_hash(self) -> None:
         # The program may have removed the file once it was loaded.

@@ -399,4 +399,5 @@ def test_profile_times_a_compiled_model_however_it_is_called_and_then_lets_go():
 def test_a_call_that_fails_is_the_programs_own_error_and_no_inference(chain):
     with ls.profile("app.lsc"), pytest.raises(RuntimeError, match="not ready"):
         interpreter_api.Interpreter(chain).invoke()
-    assert not ls.load("app.lsc").summary().to_dict()["networks"]
+    summary = ls.load("app.lsc").summary()
+    assert ([each.inferences for each in summary.networks], summary.notes) == ([0], [])

@@ -1,6 +1,7 @@
 """Executed nodes are told in the user's own names."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -180,3 +181,28 @@ def test_an_input_type_that_numpy_lacks_is_refused_with_a_way_that_works():
     spec = helper.make_tensor_value_info("x", onnx.TensorProto.BFLOAT16, [3])
     with pytest.raises(ls.LayerscopeError, match=r"bfloat16.*layerscope record"):
         profiled(save_model([node("Cast", "x", "y", to=1)], [spec], ["y"]))
+
+
+@pytest.mark.parametrize("per_channel", [True, False])
+def test_quantised_convolutions_that_read_one_tensor_keep_their_own_names(per_channel):
+    quantization = need_module("onnxruntime.quantization")
+    reads = {"stem": "x", "main": "r0", "after": "main_out", "shortcut": "r0", "left": "r1", "right": "r1"}
+    convolutions = {name: node("Conv", f"{x} {name}_w", f"{name}_out", name) for name, x in reads.items()}
+    stem, main, after, shortcut, left, right = convolutions.values()
+    nodes = [stem, node("Relu", "stem_out", "r0"), main, after, shortcut]
+    nodes += [node("Add", "after_out shortcut_out", "s"), node("Relu", "s", "r1"), left, right]
+    nodes += [node("Add", "left_out right_out", "y")]
+    random = np.random.default_rng(0)
+    constants = {f"{name}_w": random.normal(size=(8, 8, 1, 1)).astype("f") for name in reads}
+    model = save_model(nodes, [value("x", [1, 8, 6, 6])], [value("y", [1, 8, 6, 6])], constants)
+    samples = iter([{"x": random.random((1, 8, 6, 6), "f")}, None])
+    unsigned = {
+        "activation_type": quantization.QuantType.QUInt8,
+        "weight_type": quantization.QuantType.QUInt8,
+    }
+    reader = SimpleNamespace(get_next=samples.__next__)
+    quantization.quantize_static(model, "qdq.onnx", reader, per_channel=per_channel, **unsigned)
+    network = profiled("qdq.onnx")
+    products = [[name for name in layer.sources if name in reads] for layer in network.layers if layer.macs]
+    assert sorted(products) == [[name] for name in sorted(reads)]
+    assert not set(network.removed) & set(reads)

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import layerscope as ls
-from layerscope.backends.onnxruntime import profiling
+from layerscope.backends.onnxruntime import per_run, profiling
 
 from support.command import cli_process
 from support.needs import need_module
-from support.onnx_graphs import small_cnn
+from support.onnx_graphs import node, save_model, small_cnn, value, weights
 from support.programs import wait_until
 
 ort = need_module("onnxruntime")
@@ -84,7 +84,8 @@ def test_the_programs_own_profile_is_left_whole(expected):
     for profile, runs in ((path, 4), (unfinished.end_profiling(), 1)):
         assert sum(event["name"] == "model_run" for event in json.loads(Path(profile).read_text())) == runs
     network = ls.load("app.lsc").summary(warmup=0).networks[0]
-    assert (network.profiled_inferences, network.latency.count, network.layers[0].calls) == (4, 1, 4)
+    # The last run is the one that was asked for, since the program's profiler had ended by then.
+    assert (network.profiled_inferences, network.layers[0].calls) == (5, 5)
 
 
 def test_a_model_that_was_loaded_earlier_has_layers_too(expected):
@@ -122,7 +123,7 @@ def test_the_weights_are_never_in_memory_twice(expected, monkeypatch):
     alive, others, load = weakref.WeakSet(), [], ort.InferenceSession.__init__
 
     def counted(session, model, *more, **named):
-        if str(model) == "model.onnx":
+        if str(model).endswith("model.onnx"):
             others.append(len(alive))
             alive.add(session)
         load(session, model, *more, **named)
@@ -142,6 +143,7 @@ def test_runs_beside_the_reading_of_a_profile_are_no_part_of_the_latency(expecte
         return read(*arguments)
 
     monkeypatch.setattr(profiling, "_CHUNK_BYTES", 500)
+    monkeypatch.setattr("layerscope.engine.watched_model._MOST_ROWS_READ_AT_ONCE", -1)
     with ls.profile("app.lsc", layer_runs=1):
         session = ort.InferenceSession("model.onnx")
         monkeypatch.setattr(profiling.ProfileReader, "read", read_slowly)
@@ -224,3 +226,47 @@ def test_a_forked_child_and_its_parent_each_keep_their_own_layers(expected):
     pids = {each.pid for each in summary.networks}
     assert len(pids) == 2
     assert all(f"process {pid}," in str(summary) for pid in pids)
+
+
+def test_each_shape_has_its_own_latency_work_and_layers():
+    model = save_model(
+        [node("Conv", "x w", "y")], [value("x", [1, 3, "H", "W"])], ["y"], {"w": weights(8, 3, 1, 1)}
+    )
+    with ls.profile("app.lsc"):
+        session = ort.InferenceSession(model)
+        for size in [16] * 300 + [96] * 300:
+            session.run(None, {"x": np.zeros((1, 3, size, size), "f")})
+    groups = only_network().shape_groups
+    assert [(each.inferences, each.macs) for each in groups] == [(300, 24 * 16**2), (300, 24 * 96**2)]
+    assert all(each.profiled_inferences >= 2 and each.latency for each in groups)
+
+
+def test_config_entries_keep_the_models_names(expected):
+    with ls.profile("app.lsc"):
+        options = ort.SessionOptions()
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("optimization.disable_specified_optimizers", "ConvBNFusion")
+        ort.InferenceSession("model.onnx", options).run(None, FEED)
+    layers = only_network().layers
+    assert all((layer.sources or layer.serves) and not layer.inferred for layer in layers)
+    assert {name for layer in layers for name in layer.sources} >= {"/stem/conv", "/stem/norm", "/head/bias"}
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_thread_count_is_the_one_that_the_engine_uses(expected, monkeypatch, threads):
+    monkeypatch.setenv("ORT_INTRA_OP_NUM_THREADS", str(threads))
+    with ls.profile("app.lsc"):
+        ort.InferenceSession("model.onnx").run(None, FEED)
+    assert only_network().threads == threads
+
+
+def test_an_engine_without_per_run_profiling_is_replayed_afterwards(expected, monkeypatch):
+    monkeypatch.setattr(per_run, "_FIRST_RELEASE", (99, 0))
+    with ls.profile("app.lsc"):
+        session = ort.InferenceSession("model.onnx")
+        results = [session.run(None, FEED)[0].tobytes() for _ in range(4)]
+    network = only_network()
+    assert (results, network.latency.count) == ([expected.tobytes()] * 4, 4)
+    assert network.layers[0].sources[0] == "/stem/conv"
+    assert network.macs == 48 * 48 * 16 * (27 + 400) + 160
+    assert "layerscope's own runs" in " ".join(network.notes)

@@ -117,3 +117,42 @@ def test_a_look_up_touches_only_the_rows_that_it_takes():
         [node("Gather", "table ids", "y")], [value("ids", [6], np.int64)], {"table": weights(999, 4)}
     ).layers
     assert layer.bytes == 6 * 8 + 2 * 6 * 4 * 4
+
+
+def recorded(nodes, feed, constants, outputs=("y",), opset=17):
+    """Its only layer, as a program runs it on these inputs."""
+    inputs = [value(name, each.shape, each.dtype) for name, each in feed.items()]
+    model = save_model(nodes, inputs, outputs, constants, opset=opset)
+    (layer,) = ls.run(model, inputs=feed, runs=1, warmup=1, threads=1).summary().networks[0].layers
+    return layer
+
+
+@pytest.mark.parametrize(("cache", "macs"), [(47, 2 * 48 * 32), (2048, None)])
+def test_attention_counts_only_a_cache_that_is_known_to_be_full(cache, macs):
+    heads = {"num_heads": 2, "kv_num_heads": 1}
+    attention = node("GroupQueryAttention", "q k v pk pv used total", "y nk nv", **heads, **MICROSOFT)
+    feed = {"q": weights(1, 1, 32), "k": weights(1, 1, 16), "v": weights(1, 1, 16)}
+    feed |= {"pk": weights(1, 1, cache, 16), "pv": weights(1, 1, cache, 16)}
+    feed |= {"used": np.array([47], np.int32), "total": np.array(48, np.int32)}
+    assert recorded([attention], feed, {}, ("y", "nk", "nv")).macs == macs
+
+
+def test_attention_that_also_returns_its_scores():
+    attention = node("Attention", "q k v", "y")
+    attention.output.extend(["", "", "scores"])
+    feed = {"q": weights(1, 2, 5, 8), "k": weights(1, 2, 7, 8), "v": weights(1, 2, 7, 4)}
+    assert recorded([attention], feed, {}, ("y", "scores"), opset=23).macs == 2 * 5 * 7 * (8 + 4)
+
+
+def test_a_rotary_embedding_reads_one_row_of_its_tables_for_each_token():
+    rotary = node("RotaryEmbedding", "x positions cos sin", "y", **MICROSOFT)
+    feed = {"x": weights(1, 2, 3, 8), "positions": np.arange(3)[None]}
+    layer = recorded([rotary], feed, {"cos": weights(1000, 4), "sin": weights(1000, 4) + 1})
+    assert layer.bytes == 2 * 4 * 48 + 8 * 3 + 2 * 3 * 4 * 4
+
+
+def test_a_quantised_look_up_reads_only_its_rows_and_their_scales():
+    gather = node("GatherBlockQuantized", "table ids scales", "y", block_size=32, bits=8, **MICROSOFT)
+    constants = {"table": np.ones((500, 64), np.uint8), "scales": weights(500, 2)}
+    layer = recorded([gather], {"ids": np.arange(3)}, constants)
+    assert layer.bytes == 3 * (8 + 64 + 2 * 4 + 64 * 4)

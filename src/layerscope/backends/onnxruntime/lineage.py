@@ -165,10 +165,13 @@ class _Tracer:
         pending, seen = deque(self._known_inputs(node)), set()
         while pending:
             for source in self._source.followers(pending.popleft()):
-                if source not in seen and self._owner.get(source, node) is node:
+                is_free = self._owner.get(source, node) is node
+                # The engine gives each reader of a DequantizeLinear a copy of it, to fuse.
+                if source not in seen and (is_free or source.op == "DequantizeLinear"):
                     seen.add(source)
                     pending.extend(source.outputs)
-                    yield source
+                    if is_free:
+                        yield source
 
     def _unclaimed_upstream(self, node: Node) -> list[Node]:
         stops, found = set(self._known_inputs(node)), set()
