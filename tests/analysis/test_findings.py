@@ -5,7 +5,7 @@ import pytest
 
 from layerscope.records import system_counters as system
 from layerscope.records.definitions import CounterKind, Loss, Machine
-from layerscope.records.network import Network, Tensor
+from layerscope.records.network import Averages, LayerAverage, Network, Tensor
 
 from support.command import cli, cli_json
 from support.staged import (
@@ -117,6 +117,16 @@ def test_a_few_preempted_runs_say_nothing_of_rates():
     times, macs = np.tile(EVEN, (3, 1)), [1e7, 1e7, 1e6, 1e7, 1e7]
     only(staged(CONVS, times, macs=macs, plain_us=[]), "low-mac-rate")
     assert not findings(staged(CONVS, times, macs=macs, plain_us=[], extra=preempted(times)))
+
+
+def test_means_from_a_busy_machine_blame_no_layer():
+    times = np.tile(EVEN, (40, 1))
+    times[::2, 2] += 8000
+    network, runs, _ = staged_items(CONVS, times, plain_us=[])
+    layers = tuple(LayerAverage(mean_ns=each * 1000) for each in times.mean(axis=0).tolist())
+    items = network, runs, Averages(layers=layers, inferences=40, inference_ns=5e6)
+    assert "dominant-layer" in findings(capture_of(*items))
+    assert not findings(capture_of(*items, *preempted(times)))
 
 
 def test_many_tiny_layers():

@@ -194,6 +194,15 @@ def test_averages_over_all_shapes_belong_to_no_shape():
     assert "no shape has layers" in network.notes[0]
 
 
+def test_averages_over_all_shapes_are_preferred_to_those_of_the_first_shape_alone():
+    items = shaped([16] * 10 + [96] * 10, range(20), linear_and_square)[:-1]
+    both = averages(1, 1600, 256, inferences=10), averages(0, 5600, 4736, inferences=20)
+    (network,) = capture_of(*items, *both).summary().networks
+    assert [each.mean_us for each in network.layers] == [5600, 4736]
+    assert [each.mean_us for each in network.shape_groups[0].layers] == [1600, 256]
+    assert "none for 1x96 alone" in network.notes[0]
+
+
 def test_replayed_averages_are_labelled_and_weighed_by_the_programs_runs():
     lengths = [16] * 90 + [96] * 10
     items = shaped(lengths, [3], linear_and_square)[:-1]

@@ -9,7 +9,7 @@ from layerscope.analysis.network_summary import NetworkSummary, ShapeGroupSummar
 from layerscope.analysis.runs import Runs, rests_on_a_cold_run
 from layerscope.formats.wording import percent
 from layerscope.records.capture_data import CaptureData
-from layerscope.records.network import Network
+from layerscope.records.network import UNKNOWN_SHAPE, Network
 
 _SIZE_TOLERANCE = 0.05
 
@@ -64,15 +64,19 @@ def notes_on_network(
         notes.append(note if len(where) == len(groups) else f"At {'; '.join(where)}: {note}")
     bare = [group for group in groups if not group.layers]
     if bare and any(layer.time_us(whole.basis) is not None for layer in whole.layers):
-        notes.append(_without_layers(bare, len(bare) == len(groups)))
+        over_all_shapes = UNKNOWN_SHAPE in capture.averages.get(network.id, {})
+        notes.append(_without_layers(bare, len(bare) == len(groups), over_all_shapes))
     return tuple(dict.fromkeys(notes))
 
 
-def _without_layers(groups: list[ShapeGroupSummary], is_all: bool) -> str:
+def _without_layers(groups: list[ShapeGroupSummary], is_all: bool, over_all_shapes: bool) -> str:
     if is_all:
         return "The engine averages its layer times over all shapes, so no shape has layers of its own."
+    labels = "; ".join(group.label for group in groups)
+    if over_all_shapes:
+        return f"The engine averages its layer times over all shapes, so there are none for {labels} alone."
     share = sum(group.share or 0.0 for group in groups)
     return (
-        f"There are no layer times at {'; '.join(group.label for group in groups)}. "
+        f"There are no layer times at {labels}. "
         f"The layers' figures leave out that {percent(share)} of the time."
     )

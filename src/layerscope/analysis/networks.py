@@ -115,7 +115,7 @@ def _across_shapes(
 ) -> NetworkSummary:
     """The network's own figures. It has no one count of MACs to set beside its latency."""
     blended = blend(figures)
-    if not blended.parts and averages_of(capture, network, runs):
+    if not all(each.parts for each in figures) and averages_of(capture, network, runs):
         blended = figures_over_all_shapes(capture, network, runs, blended.overhead)
     whole = _summarise(capture, network, runs, blended)
     return replace(

@@ -64,6 +64,14 @@ def find(capture: CaptureData, summary: Summary, analyses: Sequence[NetworkAnaly
     return [lead.finding for lead in sorted(leads, key=_stake, reverse=True)[:MOST_FINDINGS]]
 
 
+def _layers_can_be_blamed(case: Case) -> bool:
+    """With only means, a wait for a core cannot be told from the layer that it was charged to."""
+    has_only_means = case.definition.id in case.capture.averages
+    return not rests_on_a_cold_run(case.definition, case.runs) and not (
+        has_only_means and case.means_are_disturbed
+    )
+
+
 def _prefix(network: str | None, shape: str | None) -> str:
     if shape:
         return f"{network} at {shape}: " if network else f"At {shape}: "
@@ -83,7 +91,7 @@ def _leads(whole: Case, analysis: NetworkAnalysis, least_stake: float) -> Iterat
     with_layers = [case for case in groups if case.timed] or [whole]
     applied: list[tuple[Case, Sequence[Callable[[Case], Lead | None]]]] = [(whole, NETWORK_RULES)]
     for case in with_layers:
-        if case.stake(1) >= least_stake and not rests_on_a_cold_run(case.definition, case.runs):
+        if case.stake(1) >= least_stake and _layers_can_be_blamed(case):
             applied.append((case, LAYER_RULES))
     applied += [
         (case, GROUP_RULES) for case in with_layers if case.stake(1) >= _WORTH_ADVICE * whole.stake(1)

@@ -24,6 +24,7 @@ from layerscope.records.tables import Table
 _NAMED_IN_TEXT = 3
 _NAMED_IN_ALL = 10
 _LONGEST_NAME = 70
+_DISTURBED_MEAN = 1.5
 
 
 class Lead(NamedTuple):
@@ -102,6 +103,15 @@ class Case:
         floors = np.quantile(times, 0.1, axis=0, method="lower")
         usual = times.mean(axis=0) if self.is_range else [self.time_us([layer]) for layer in layers]
         return [layer for layer, floor, time in zip(layers, floors, usual, strict=True) if 2 * floor >= time]
+
+    @cached_property
+    def means_are_disturbed(self) -> bool:
+        """Whether the mean profiled run holds much time spent waiting for a core."""
+        runs, mean_us = self.runs.profiled, self.network.profiled_us
+        if not len(runs) or not mean_us or self.network.basis == "device" or self.network.shapes_vary:
+            return False
+        floor_us = np.quantile(self.at_one_size(runs)["duration"], 0.1, method="lower") / 1000
+        return bool(mean_us > _DISTURBED_MEAN * floor_us) and self.preemptions(runs) >= len(runs) / 10
 
     def preemptions(self, runs: Table) -> float:
         """How often the process lost a core during some runs. 0 if that was not recorded."""

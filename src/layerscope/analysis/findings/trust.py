@@ -88,6 +88,7 @@ def unattributed_time(case: Case) -> Lead | None:
         or not network.profiled_us
         or network.basis == "device"
         or high_overhead(case)
+        or case.means_are_disturbed
     ):
         return None
     # The profiler's own work between layers is no time of the model's.
