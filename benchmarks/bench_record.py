@@ -192,7 +192,8 @@ def server(capture):
         def ask(path, body=None):
             with closing(HTTPConnection("127.0.0.1", port)) as connection:
                 connection.request("POST" if body else "GET", path, body, {"Content-Type": "image/jpeg"})
-                assert (response := connection.getresponse()).status == 200
+                response = connection.getresponse()
+                assert response.status == 200
                 return json.load(response)
 
         with ThreadPoolExecutor(2) as clients:

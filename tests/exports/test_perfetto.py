@@ -8,6 +8,7 @@ from layerscope.records.tables import KERNELS, SCOPES, make_table
 from support.command import cli, refusal
 from support.export_samples import ODD_NAME, averages, save, timeline
 from support.needs import need_module, real_profile
+from support.sampled import requests
 from support.trace_processor import query_trace
 
 need_module("perfetto")
@@ -72,3 +73,20 @@ def test_a_real_gpu_trace():
 
 def test_averages_have_no_timeline():
     assert "only averages" in refusal("export", averages(), "--format", "perfetto", "-o", "out.pftrace")
+
+
+def test_sampled_stacks_nest_on_a_track_beside_their_thread():
+    (slices,) = query_trace(
+        exported(requests()),
+        "select s.name, depth, count(*) n, sum(dur) / 1000000 ms, extract_arg(arg_set_id, 'debug.line') line"
+        " from slice s join track t on track_id = t.id where t.name = 'main (Python stacks)'"
+        " and depth in (1, 2) group by 1, 2",
+    )
+    assert set(slices) == {
+        ("(imports)", 1, 1, 100, None),
+        ("handle", 1, 50, 500, 6),
+        ("decode", 2, 50, 300, 6),
+        ("net", 2, 50, 200, None),
+        ("accept", 1, 50, 500, 6),
+        ("(waiting)", 2, 50, 500, None),
+    }

@@ -15,6 +15,8 @@ from layerscope.records.tables import Table
 
 _DEEPEST = 2048
 """More than a sampler stores. The stacks of a damaged file could form a loop."""
+_CALL_FROM_C = "<interpreter trampoline>"
+"""Python 3.12 has a frame of this name wherever C code calls a Python function."""
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 _PASS_THROUGH_FILES = ("decorating.py",)
 """Our wrappers in these files only call the program's function, so the time under them is the program's."""
@@ -102,7 +104,7 @@ def _calls_of(capture: CaptureData, stacks: list[int]) -> dict[int, tuple[Functi
             stack = capture.stacks[stack.parent]
         else:
             calls.append(Function(id=0, name="<stack lost>"))
-        result[first] = tuple(reversed(calls))
+        result[first] = tuple(each for each in reversed(calls) if each.name != _CALL_FROM_C)
     return result
 
 

@@ -31,8 +31,12 @@ _BLOCKING_CALLS = frozenset(
     """.split()  # noqa: SIM905
 )
 """No portable call tells whether a thread is running, so one that is inside these counts as waiting."""
-_BLOCKING_FUNCTIONS = {("thread.py", "_worker"), ("runners.py", "Runner.run")}
-"""These wait in C under a name that is too common for the list above: a pool's `get`, and uvloop's loop."""
+_BLOCKING_FUNCTIONS = {
+    ("thread.py", "_worker"),
+    ("runners.py", "Runner.run"),
+    ("threading.py", "Thread.join"),
+}
+"""These wait in C under a name that is too common for the list above: `get`, uvloop's `run`, and `join`."""
 
 
 class PortableSampler:
