@@ -66,7 +66,7 @@ class Source:
     def text_head(self) -> str:
         """The text by which to recognise a format: the start, until `look_further` moves it on."""
         with self.open_text() as stream:
-            return stream.read(HEAD_BYTES)
+            return _plain(stream.read(HEAD_BYTES))
 
     def mentions(self, word: str) -> bool:
         """Whether `text_head` has it, in any case: far quicker than a pattern at ruling a format out."""
@@ -79,19 +79,23 @@ class Source:
             for _ in range(_LONGEST_PREAMBLE // _WINDOW):
                 if not (more := stream.read(_WINDOW)):
                     return
-                self.text_head = self.text_head[-HEAD_BYTES:] + more
+                self.text_head = self.text_head[-HEAD_BYTES:] + _plain(more)
                 yield
 
     def text(self) -> str:
-        """All of it, without the colours of a log such as `adb logcat -v color` writes."""
         with self.open_text(MAX_TEXT_BYTES) as stream:
-            return _COLOUR.sub("", "".join(iter(lambda: stream.read(_WINDOW), "")))
+            return _plain("".join(iter(lambda: stream.read(_WINDOW), "")))
 
     def too_large(self, limit: int) -> FormatError:
         return FormatError(
             f"{self.name} holds more than the limit of {limit / (1 << 30):g} GiB, unpacked. "
             "Profile fewer runs, or report on the start of the file: one that is cut short can be read."
         )
+
+
+def _plain(text: str) -> str:
+    """Without a terminal's colours, or the no-break spaces of a table that was copied from a web page."""
+    return _COLOUR.sub("", text).replace("\xa0", " ")
 
 
 class _Unpacker(io.RawIOBase):

@@ -84,6 +84,12 @@ def test_joined_profiles_are_networks():
     assert summary["complete"]
 
 
+def test_an_operator_that_ran_on_both_processors_counts_both_times():
+    text = (CASES / "torch-cpu-op.json").read_text().replace("aten::embedding_bag", "aten::addmm")
+    (layer,) = summary_of(text)["networks"][0]["layers"]
+    assert (layer["cpu_us"], layer["device_us"], layer["backend"]) == (9000, 1000, "CPU")
+
+
 def test_an_operator_on_the_cpu_explains_a_change():
     Path("b.json").write_text((CASES / "torch-cpu-op.json").read_text().replace('"dur": 9000', '"dur": 4000'))
     first = cli_json("diff", CASES / "torch-cpu-op.json", "b.json", "--warmup", "0")["layers"][0]

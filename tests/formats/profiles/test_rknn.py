@@ -52,6 +52,25 @@ def test_the_first_toolkit_wraps_names():
     )
 
 
+@pytest.mark.parametrize(
+    ("separator", "time", "shape"),
+    [(",", "1400", "(1,4)"), (",", '"1,400"', '"(1,4)"'), (";", "1.400", "(1,4)"), (" | ", "1 400", "(1,4)")],
+)
+def test_a_spreadsheet(separator, time, shape):
+    rows = [
+        ["ID", "OpType", "DataType", "Target", "InputShape", "OutputShape", "Time(us)", "FullName", "Notes"],
+        ["1", "Conv", "INT8", "NPU", shape, shape, time, "Conv:stem", "slow"],
+        ["2", "OutputOperator", "INT8", "CPU", shape, "\\", "20", "OutputOperator:out", "ok"],
+    ]
+    text = "\n".join(map(separator.join, rows))
+    summary = summary_of(text)
+    stem, _ = summary["networks"][0]["layers"]
+    assert (stem["name"], stem["mean_us"], stem["outputs"][0]["shape"]) == ("Conv:stem", 1400, [1, 4])
+    assert summary["complete"]
+    with pytest.raises(FormatError, match="line 2: 'n/a'"):
+        summary_of(text.replace(time, "n/a"))
+
+
 def test_the_ranking_table_alone():
     summary = summary_of(BY_TYPE)
     assert (column(summary["networks"][0], "mean_us"), summary["complete"]) == ([400, 100], False)

@@ -108,6 +108,21 @@ def test_damage_is_read_or_refused(sample, edits):
         assert "profile.txt" in str(error)  # noqa: PT017
 
 
+@pytest.mark.parametrize(
+    "sample", ["armnn-text", "ncnn", "rknn", "tflite-text", "tflite-micro", "torch-table"]
+)
+def test_a_table_from_a_web_page_or_a_terminal(sample):
+    text = SAMPLES[sample]
+    assert summary_of(text.replace(" ", "\xa0")) == summary_of(text)
+    assert summary_of("".join(f"\x1b[32m{line}\x1b[0m\n" for line in text.splitlines())) == summary_of(text)
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_a_programs_own_timings_are_not_taken_for_a_profile(sample):
+    log = "Frame decode    12.50ms | queue 3\nLoading took 31 ticks\n"
+    assert summary_of(log + SAMPLES[sample]) == summary_of(SAMPLES[sample])
+
+
 def test_a_cut_gzip_gives_what_it_holds():
     packed = gzip.compress(profiles.trtexec([(f"layer{n}", n + 1) for n in range(2000)]).encode())
     summary = summary_of(packed[: len(packed) // 2])

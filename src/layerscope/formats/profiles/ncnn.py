@@ -16,7 +16,11 @@ from layerscope.records.capture_data import CaptureData, Item, build_capture
 from layerscope.records.network import Layer, LayerAverage, Network, Tensor
 from layerscope.records.steadiness import count_warmup
 
-_TIME = re.compile(r"\s(?P<time>\d{1,9}[.,]\d\d)(?P<unit>ms|us)\s+\|(?P<details>.*)")
+_TIME = re.compile(
+    r"(?m)\s(?P<time>\d{1,9}[.,]\d\d)(?P<unit>ms|us)\s+\|"
+    # Programs log their own timings in similar lines, but with other words after the bar.
+    r"[ \t]*+(?P<details>(?:\[[\d ]|->|feature_map|[|,;]).*|$)"
+)
 _TYPE_AND_NAME = re.compile(r"(?<![\w.])([A-Za-z][\w.]*)\s+(\S+)\s*$")
 _RESULT = re.compile(r"(?<!\S)(\S+)\s+min =\s*[\d.]+\s+max =\s*[\d.]+\s+avg =\s*(\d{1,9}\.\d\d)")
 _SETTING = re.compile(r"\b(loop_count|num_threads) = (\d{1,9})")

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from layerscope.errors import FormatError
 from layerscope.formats.averaged import averaged_network
 from layerscope.formats.balance import against_total
 from layerscope.formats.profiles import CUT_SHORT, FRAGMENT, ProfileFormat
-from layerscope.formats.saved_text import prefix_remover
+from layerscope.formats.saved_text import Columns, prefix_remover, whole_number
 from layerscope.formats.source import Source
 from layerscope.records.capture_data import CaptureData, Item, build_capture
 from layerscope.records.definitions import Note
@@ -30,7 +31,12 @@ _LAYER_ROW = re.compile(
 )
 _SHAPE = re.compile(r"\(([\d, ]*+)\)")
 _SHAPES = re.compile(r'(?:[\s,;|"\\]|\.\.\.|\([\d, ]*+\))*+')
-_TOTAL = re.compile(r"Total (?:Operator Elapsed (?:Per Frame )?)?Time ?\(us\)\W+(\d{1,15})")
+_TOTAL = re.compile(
+    r"Total (?:Operator Elapsed (?:Per Frame )?)?Time ?\(us\)\W+(\d{1,3}(?:[., ]\d{3})+\b|\d{1,15})"
+)
+_DELIMITED = re.compile(r'(?i)"?ID"? *[,;\t|]')
+_ID = re.compile(r"\d[\d.,]{0,12}")
+_OUTPUT = "OutputOperator"
 _MICROSECONDS = re.compile(r"\d{1,12}(?:\.\d+)?")
 _NAME = re.compile(r'(?:^|[\s,;|"])(?!Up:)([\w/.][^\s,;|"]*+)[\s,;|"]*+$')
 _BY_TYPE = Note(text="There is no table of layers, so each row is an operator type.", incomplete=True)
@@ -40,10 +46,25 @@ _DEBUG_MODE = "RKNN's per-layer timing slows the model, so these add up to more 
 @dataclass
 class _Table:
     kind: str
+    delimited: bool
+    """Whether it is CSV or Markdown, and not laid out with spaces."""
     rows: list[tuple[Layer, float, int]] = field(default_factory=list)
     """Layers with their microseconds and calls."""
     ids: list[int] = field(default_factory=list)
     total_us: float | None = None
+
+    def add(self, number: int, layer: Layer, microseconds: float) -> None:
+        self.rows.append((replace(layer, name=layer.name or f"{layer.op} {number}"), microseconds, 1))
+        self.ids.append(number)
+
+    @property
+    def has_ended(self) -> bool:
+        """A spreadsheet of the rows may lack the total, but a model ends with an output."""
+        return self.total_us is not None or (self.delimited and self.rows[-1][0].op == _OUTPUT)
+
+
+_RowReader = Callable[[_Table, str, str], None]
+"""Adds a line to a table, if it is a row. The last argument names the line in errors."""
 
 
 def _recognises(source: Source) -> bool:
@@ -51,7 +72,7 @@ def _recognises(source: Source) -> bool:
 
 
 def _read(source: Source) -> CaptureData:
-    found = [table for table in _tables(source.text()) if table.rows]
+    found = [table for table in _tables(source.text(), source.name) if table.rows]
     # Converting a model prints the same table, with no times or with zeros.
     timed = [table for table in found if any(time for _, time, _ in table.rows)]
     tables = [table for table in timed if table.kind != "types"] or timed
@@ -60,7 +81,7 @@ def _read(source: Source) -> CaptureData:
             f"{source.name} is an RKNN layer table with no times: it is from rknn.build(), or is cut short. "
             "Call init_runtime(target=..., perf_debug=True) and give the output of eval_perf()."
         )
-    whole = [table for table in tables if table.total_us is not None]
+    whole = [table for table in tables if table.has_ended]
     items: list[Item] = [_BY_TYPE] if tables[0].kind == "types" else [CUT_SHORT] * (len(whole) < len(tables))
     by_layers = defaultdict(list)
     for table in whole or tables:
@@ -87,39 +108,49 @@ def _missing(table: _Table) -> list[Note]:
     return [FRAGMENT] if has_gaps else []
 
 
-def _tables(text: str) -> list[_Table]:
+def _tables(text: str, name: str) -> list[_Table]:
     tables: list[_Table] = []
-    add_row: Callable[[_Table, str], None] | None = None
+    add_row: _RowReader | None = None
     without_prefix = prefix_remover("")
     lines = text.split("\n")
-    if _LAYER_ROW.search(lines[-1][:1000]):
-        lines.pop()  # With no line break after it, the row may be cut inside its time or its name.
-    for line in lines:
+    for number, line in enumerate(lines, 1):
         if header := _HEADER.search(line):
-            tables.append(_Table(str(header.lastgroup)))
+            headings = line[header.start() - line[: header.start()].endswith('"') :]
+            tables.append(_Table(str(header.lastgroup), bool(_DELIMITED.match(headings))))
             without_prefix = prefix_remover(line[: header.start()].rstrip('"'))
-            add_row = _row_reader(tables[-1].kind, line[header.start() :])
+            add_row = _row_reader(tables[-1], headings)
         elif tables and (total := _TOTAL.search(line)):
             if add_row and tables[-1].kind != "types":
-                tables[-1].total_us = float(total[1])
+                tables[-1].total_us = whole_number(f"{name}, line {number}", total[1])
             add_row = None
-        elif add_row:
-            add_row(tables[-1], without_prefix(line))
+        # A printed row with no line break after it may be cut inside its time or its name.
+        elif add_row and (number < len(lines) or tables[-1].kind == "types" or tables[-1].delimited):
+            add_row(tables[-1], without_prefix(line), f"{name}, line {number}")
     return tables
 
 
-def _row_reader(kind: str, header: str) -> Callable[[_Table, str], None] | None:
-    if kind != "layers":
-        return _add_type if kind == "types" else _add_first_toolkit_row
+def _row_reader(table: _Table, header: str) -> _RowReader | None:
+    if table.kind != "layers":
+        return _add_type if table.kind == "types" else _add_first_toolkit_row
     between = re.search(r"(?i)(?:Target|Output.?Shape)((?:(?!Shape).)*?)Time.?\(us\)", header)
     if not between:
         return None
+    if table.delimited:
+        return partial(_add_delimited_layer, Columns(header, "inputshape"))
     # The cycles are one column or three, depending on the release.
-    skipped = between[1].lower().count("cycles")
-    return lambda table, line: _add_layer(table, line, skipped)
+    return partial(_add_printed_layer, between[1].lower().count("cycles"))
 
 
-def _add_layer(table: _Table, line: str, skipped: int) -> None:
+def _add_delimited_layer(columns: Columns, table: _Table, line: str, where: str) -> None:
+    cells = columns.cells(line)
+    if _ID.fullmatch(cells.get("id", "")) and "timeus" in cells:
+        shapes = f"{cells.get('inputshape', '')},{cells.get('outputshape', '')}"
+        layer = _layer(cells["optype"], cells["datatype"], cells["target"], shapes, cells.get("fullname", ""))
+        table.add(whole_number(where, cells["id"]), layer, whole_number(where, cells["timeus"]))
+
+
+def _add_printed_layer(skipped: int, table: _Table, line: str, _: str) -> None:
+    """Cells may be empty or touch each other, so they are found by their form."""
     if not (row := _LAYER_ROW.match(line)) or not (shapes := _SHAPES.match(row["rest"])):
         return
     cells = re.split(_GAP, row["rest"][shapes.end() :], maxsplit=skipped + 1)
@@ -127,25 +158,26 @@ def _add_layer(table: _Table, line: str, skipped: int) -> None:
         return
     found = _NAME.search(cells[-1][-1000:]) if len(cells) > skipped + 1 else None
     name = found[1] if found and re.search("[A-Za-z]", found[1]) else ""
-    tensors = [
-        Tensor(shape=tuple(map(int, re.findall(r"\d{1,9}", each)))) for each in _SHAPE.findall(shapes[0])
-    ]
-    outputs = len(tensors) - (row["op"] != "OutputOperator")
+    layer = _layer(row["op"], row["type"], row["target"], shapes[0], name)
+    table.add(int(row["id"]), layer, float(cells[skipped]))
+
+
+def _layer(op: str, data_type: str, target: str, shapes: str, name: str) -> Layer:
+    tensors = [Tensor(shape=tuple(map(int, re.findall(r"\d{1,9}", each)))) for each in _SHAPE.findall(shapes)]
+    inputs = len(tensors) - (op != _OUTPUT)
     source = name.partition(":")[2] or name
-    layer = Layer(
-        name=name or f"{row['op']} {row['id']}",
-        op=row["op"],
-        backend=row["target"],
+    return Layer(
+        name=name,
+        op=op,
+        backend=target,
         sources=(source,) if source else (),
-        inputs=tuple(tensors[:outputs]),
-        outputs=tuple(tensors[outputs:]),
-        parameters={"DataType": row["type"]},
+        inputs=tuple(tensors[:inputs]),
+        outputs=tuple(tensors[inputs:]),
+        parameters={"DataType": data_type},
     )
-    table.rows.append((layer, float(cells[skipped]), 1))
-    table.ids.append(int(row["id"]))
 
 
-def _add_first_toolkit_row(table: _Table, line: str) -> None:
+def _add_first_toolkit_row(table: _Table, line: str, _: str) -> None:
     """The toolkit for RK1808 and RV1126 continues a long name on the next lines."""
     cells = re.split(_GAP, line.strip(' \t,;|"'))
     if len(cells) in (3, 5) and cells[0].isdecimal() and _MICROSECONDS.fullmatch(cells[-1]):
@@ -157,7 +189,7 @@ def _add_first_toolkit_row(table: _Table, line: str) -> None:
         table.rows[-1] = replace(layer, name=(layer.name + cells[0])[:4096]), time, calls
 
 
-def _add_type(table: _Table, line: str) -> None:
+def _add_type(table: _Table, line: str, _: str) -> None:
     """The type, its calls, its time on each kind of processor, its total time and its share."""
     cells = re.split(_GAP, line.strip(' \t,;|"'))
     if len(cells) >= 6 and cells[-1].endswith("%") and all(map(_MICROSECONDS.fullmatch, cells[1:-1])):

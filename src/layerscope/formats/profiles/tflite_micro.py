@@ -19,6 +19,7 @@ from layerscope.records.network import Layer, LayerAverage, Network
 
 _HEADER = re.compile(r'(?i)"*\b(?:Event\W{1,20}Tag\W{1,20}Ticks|Unique\WTag\W{1,20}Total\Wticks)')
 _LOGGED = re.compile(r"(?<!\S)(\S{1,200}) took (\d{1,18}) ticks \((-?\d{1,15}) ms\)")
+_EVENT_NUMBER = re.compile(r"\d[\d.,]{0,12}")
 _RATE = re.compile(r"(?i)ticks[ _]per[ _]second\W{1,9}([1-9]\d{0,12})\b")
 _TOTAL = "total number of ticks"
 _ROUGHEST_RATE = 0.025
@@ -104,8 +105,8 @@ def _printouts(text: str, name: str) -> list[_Printout]:
 def _add_row(printout: _Printout, cells: dict[str, str], where: str) -> None:
     """Lines that are no row, such as the program's other output, are skipped."""
     if printout.kind == "events":
-        if cells.get("event", "").isdecimal() and "ticks" in cells:
-            printout.has_gaps |= cells["event"].lstrip("0") != str(len(printout.events)).lstrip("0")
+        if _EVENT_NUMBER.fullmatch(cells.get("event", "")) and "ticks" in cells:
+            printout.has_gaps |= whole_number(where, cells["event"]) != len(printout.events)
             milliseconds = whole_number(where, cells["ms"]) if "ms" in cells else None
             printout.events.append(_Event(cells["tag"], whole_number(where, cells["ticks"]), milliseconds))
     elif len(cells) == 2 and (values := list(cells.values()))[1].lstrip("-")[:1].isdecimal():

@@ -134,7 +134,7 @@ def _layer(rows: list[_Row], inferences: int, beside_device: bool) -> tuple[Laye
     layer = Layer(
         name=name,
         op=None if is_kernel else name,
-        backend="GPU" if device_ns else "CPU",
+        backend="GPU" if device_ns > cpu_work_ns / inferences else "CPU",
         module="",
         cpu_work_ns=cpu_work_ns / inferences or None,
     )

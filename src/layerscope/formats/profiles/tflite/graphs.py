@@ -1,7 +1,8 @@
 """Which of a benchmark's tables belong to one network, and each layer's self time in it."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -22,20 +23,41 @@ _FITS = 1.05
 _Timed = tuple[Layer, LayerAverage]
 
 
-@dataclass
+class _Spent(NamedTuple):
+    """A table's time over all runs."""
+
+    whole_ns: float
+    control_flow_ns: float
+
+    @classmethod
+    def of(cls, section: Section) -> "_Spent":
+        rows = _timed_layers(section, section)
+        runs = section.runs or 1
+        return cls(_summed(rows, range(len(rows))) * runs, _summed(rows, _control_flow(rows)) * runs)
+
+
 class Graph:
     """A subgraph that the benchmark invoked, such as a signature, with the tables of what ran inside it."""
 
-    entry: Section
-    inner: list[Section] = field(default_factory=list)
+    def __init__(self, entry: Section) -> None:
+        self.entry = entry
+        self.inner: list[Section] = []
+        self.has_delegate = _has_delegate(entry)
+        self._room_ns = _Spent.of(entry).control_flow_ns * _FITS
+        self._held_ns = 0.0
 
-    def holds(self, subgraph: Section) -> bool:
+    def holds(self, subgraph: Section, spent: _Spent) -> bool:
         """Whether its control-flow nodes took long enough to have run the subgraph, beside the others."""
-        room = _control_flow_ns(self.entry) * _FITS
-        if not room or not (subgraph.runs and self.entry.runs):
-            return bool(room)
-        own = sum(_all_runs_ns(each) - _control_flow_ns(each) for each in (*self.inner, subgraph))
-        return subgraph.runs <= self.entry.runs and max(own, _all_runs_ns(subgraph)) <= room
+        if not (self._room_ns and subgraph.runs and self.entry.runs):
+            return bool(self._room_ns)
+        needed_ns = max(self._held_ns + spent.whole_ns - spent.control_flow_ns, spent.whole_ns)
+        return subgraph.runs <= self.entry.runs and needed_ns <= self._room_ns
+
+    def add(self, section: Section, spent: _Spent) -> None:
+        self.inner.append(section)
+        self.has_delegate |= _has_delegate(section)
+        if section.kind == "subgraph":
+            self._held_ns += spent.whole_ns - spent.control_flow_ns
 
     def layers(self) -> tuple[list[_Timed], float | None, list[str]]:
         """The layers, the time of a run, and notes on what was done so that nothing counts twice."""
@@ -45,7 +67,6 @@ class Graph:
             owners += [section] * len(section.rows)
         run_ns, notes = self.entry.run_ns, []
         bodies = [at for at, each in enumerate(owners) if each.kind == "subgraph" and each is not self.entry]
-        loops = [at for at, (layer, _) in enumerate(rows) if _CONTROL_FLOW.fullmatch(layer.op or "")]
         kernels = [
             at
             for at, (layer, _) in enumerate(rows)
@@ -65,7 +86,7 @@ class Graph:
                     "their times are estimates."
                 )
             notes += _take_out(rows, delegates, _summed(rows, kernels), "the kernels inside delegate nodes")
-        notes += _take_out(rows, loops, body_ns, "the subgraphs of control-flow nodes")
+        notes += _take_out(rows, _control_flow(rows), body_ns, "the subgraphs of control-flow nodes")
         if self.entry.kind == "delegate":
             notes.append("These kernels ran inside delegate nodes, whose own time includes them.")
         return rows, run_ns, notes
@@ -75,33 +96,25 @@ def entry_graphs(sections: list[Section]) -> list[Graph]:
     """The file lists every subgraph alike. One that no control-flow node can hold was invoked on its own."""
     graphs: list[Graph] = []
     for section in sections:
+        spent = _Spent.of(section)
         if section.kind == "delegate":
-            holders = [each for each in graphs if _has_delegate(each)] or graphs
+            holders = [each for each in graphs if each.has_delegate] or graphs
             holders = holders if len(holders) == 1 else []
         else:
-            holders = [each for each in graphs if each.holds(section)]
+            holders = [each for each in graphs if each.holds(section, spent)]
         if holders:
-            holders[0].inner.append(section)
+            holders[0].add(section, spent)
         else:
             graphs.append(Graph(section))
     return graphs
 
 
-def _has_delegate(graph: Graph) -> bool:
-    return any(
-        _is_delegate_node(row.op, row.name) for each in (graph.entry, *graph.inner) for row in each.rows
-    )
+def _has_delegate(section: Section) -> bool:
+    return any(_is_delegate_node(row.op, row.name) for row in section.rows)
 
 
-def _all_runs_ns(section: Section) -> float:
-    return sum(time.mean_ns or 0 for _, time in _timed_layers(section, section)) * (section.runs or 1)
-
-
-def _control_flow_ns(section: Section) -> float:
-    rows = _timed_layers(section, section)
-    return sum(time.mean_ns or 0 for layer, time in rows if _CONTROL_FLOW.fullmatch(layer.op or "")) * (
-        section.runs or 1
-    )
+def _control_flow(rows: list[_Timed]) -> list[int]:
+    return [at for at, (layer, _) in enumerate(rows) if _CONTROL_FLOW.fullmatch(layer.op or "")]
 
 
 def _timed_layers(section: Section, entry: Section) -> list[_Timed]:
@@ -156,7 +169,7 @@ def _is_delegate_node(op: str | None, name: str) -> bool:
     return op != _KERNEL and "delegate" in (op or "").lower() and (name.startswith("[") or name == op)
 
 
-def _summed(rows: list[_Timed], positions: list[int]) -> float:
+def _summed(rows: list[_Timed], positions: Iterable[int]) -> float:
     return sum(rows[at][1].mean_ns or 0 for at in positions)
 
 

@@ -83,18 +83,19 @@ def _network(trace: Trace, name: str, header: dict[str, Any]) -> Iterator[Item]:
     firsts, executions["layer"] = by_first_appearance(name_of_call[rows["key"]], rows["start"])
     kernels, own_layers, launcher = _kernels(trace, executions, len(firsts), steps)
     cpu_work: dict[int, float] = {}
+    on_device = np.bincount(kernels["layer"], minlength=len(firsts)) > 0
     if len(kernels):
         on_cpu = without_device(rows, operators.parent, trace.spans("launches"), launcher)
         cpu_work = _cpu_work(executions, on_cpu, len(steps.rows))
-    variants, on_device = (
-        Counter(call.name for call in trace.calls),
-        set(np.unique(kernels["layer"]).tolist()),
-    )
+        # An operator that ran on both is listed under the one where it spent longer.
+        device_ns = np.bincount(kernels["layer"], kernels["duration"], len(firsts)) / (len(steps.rows) or 1)
+        on_device[[layer for layer, work_ns in cpu_work.items() if work_ns > device_ns[layer]]] = False
+    variants = Counter(call.name for call in trace.calls)
     layers = [
         Layer(
             name=call.name,
             op=call.name,
-            backend="GPU" if position in on_device else "CPU",
+            backend="GPU" if on_device[position] else "CPU",
             module="",
             cpu_work_ns=cpu_work.get(position),
             inputs=call.tensors() if variants[call.name] == 1 else (),
