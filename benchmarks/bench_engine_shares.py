@@ -9,10 +9,10 @@ from functools import partial
 
 import harness  # noqa: F401 - it must come before the engines and the tests' models
 import numpy as np
-from layerscope.backends.litert.graph import schema
 from peer_loops import compare_shares
 
 from layerscope.backends.litert.builder import ModelBuilder
+from layerscope.formats.models.tflite import schema
 
 from support.engine_models import plain_runner
 from support.needs import need_module

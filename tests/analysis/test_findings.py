@@ -210,6 +210,14 @@ def test_more_threads_than_cores():
     assert not findings(staged(CONVS, EVEN, threads=8))
 
 
+def test_more_threads_than_a_containers_quota():
+    machine = Machine(cores=64, cpu_quota=2.5)
+    finding = only(staged(CONVS, EVEN, threads=32, extra=[machine]), "too-many-threads")
+    assert "2.5 of 64 cores" in finding.evidence
+    assert "--threads 32,2" in finding.next_step
+    assert not findings(staged(CONVS, EVEN, threads=2, extra=[machine]))
+
+
 def with_memory(megabytes, seconds=10):
     memory = counter(0, system.RESIDENT_MEMORY, np.asarray(megabytes) * 1e6, seconds * 1e6)
     return with_latency([1000] * 1000 * seconds, memory)

@@ -130,7 +130,7 @@ def test_a_forked_child_repeats_nothing_of_its_parents(monkeypatch):
     run_program("""
         import os, sys, layerscope as ls, toy_engine
         items, model = ls.counter("Items"), toy_engine.Model()
-        with ls.profile("p.lsc"), ls.scope("whole"):
+        with ls.profile("p.lsc", layer_runs=9), ls.scope("whole"):
             with ls.scope("parent"):
                 items.add(1), model.run(1)
             if not (child := os.fork()):

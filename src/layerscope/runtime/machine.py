@@ -17,6 +17,7 @@ def describe_machine() -> Machine:
         cpu=_cpu_name(),
         architecture=platform.machine(),
         cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        cpu_quota=cpu_quota(),
         memory_bytes=psutil.virtual_memory().total,
         system=f"{platform.system()} {platform.release()}",
         recorded_at=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -24,11 +25,35 @@ def describe_machine() -> Machine:
     )
 
 
-def _cpu_name() -> str | None:
+def cpu_quota(root: Path = Path("/")) -> float | None:
+    """How many cores' worth of time the process's control groups allow it, as in a container."""
+    quotas = []
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        # A container sees its own group at the top of the tree, whatever its path on the host.
+        for group in (own := Path(path.lstrip("/")), *own.parents):
+            if not controllers:
+                limit = _read(root / "sys/fs/cgroup" / group / "cpu.max").split()
+            elif "cpu" in controllers.split(","):
+                folder = root / "sys/fs/cgroup/cpu" / group
+                limit = [_read(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
+            else:
+                continue
+            if limit and all(map(str.isdigit, limit)):
+                quotas.append(int(limit[0]) / int(limit[1]))
+    return min(quotas, default=None)
+
+
+def _read(path: Path) -> str:
+    """Empty on a system that lacks the file."""
     try:
-        lines = Path("/proc/cpuinfo").read_text(errors="replace").splitlines()
+        return path.read_text(errors="replace").strip()
     except OSError:
-        return None
+        return ""
+
+
+def _cpu_name() -> str | None:
+    lines = _read(Path("/proc/cpuinfo")).splitlines()
     fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
     # Arm boards have no "model name".
     return fields.get("model name") or fields.get("Model") or fields.get("Hardware")

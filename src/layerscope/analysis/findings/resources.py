@@ -22,14 +22,20 @@ _NEARLY_LARGEST = 0.9
 
 
 def too_many_threads(case: Case) -> Lead | None:
-    threads, cores = case.network.threads, case.capture.machine and case.capture.machine.cores
-    if not threads or not cores or threads <= cores:
+    threads, machine = case.network.threads, case.capture.machine
+    if not threads or not machine or not machine.cores:
+        return None
+    cores, limit, allowed = machine.cores, "there are cores", plural(machine.cores, "core")
+    if (quota := machine.cpu_quota) and quota < cores:
+        cores, limit = max(int(quota), 1), "its container's CPU quota allows"
+        allowed = f"{quota:.3g} of {allowed} before the kernel pauses it"
+    if threads <= cores:
         return None
     return lead(
         "too-many-threads",
         case.stake(1 - cores / threads),
-        "The engine has more threads than there are cores.",
-        evidence=f"It runs {plural(threads, 'thread')}, and the process may use {plural(cores, 'core')}.",
+        f"The engine has more threads than {limit}.",
+        evidence=f"It runs {plural(threads, 'thread')}, and the process may use {allowed}.",
         next_step=f"Use {plural(cores, 'thread')}. "
         f"To see the gain: layerscope diff MODEL --threads {threads},{cores}",
     )
