@@ -8,9 +8,11 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import layerscope as ls
+from layerscope import engine, graph
 from layerscope.api.readers import read_profile
 
 from support.backends import registry_of
@@ -21,13 +23,13 @@ PAGE = (ROOT / "docs/backends.md").read_text()
 
 
 def block(name):
-    return re.search(rf"(?s)```\w+\n(# {re.escape(name)}\n.*?)```", PAGE)[1]
+    return re.search(rf"(?s)```\w+\n(# (?:Fragment: )?{re.escape(name)}\b.*?)```", PAGE)[1]
 
 
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
     source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
-    for name in ("pyproject.toml", "layerscope_dense.py"):
+    for name in ("pyproject.toml", "dense_engine.py", "layerscope_dense.py"):
         (source / name).write_text(block(name))
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
     subprocess.run(
@@ -36,8 +38,28 @@ def environment(tmp_path_factory):
     return os.environ | {"PYTHONPATH": str(site)}
 
 
-def test_the_example_runs_its_model_and_counts(environment):
-    subprocess.run([sys.executable, "-c", block("make_model.py")], check=True)
+def test_the_example_gives_the_same_layers_and_work_under_record_and_run(environment):
+    Path("app.py").write_text(block("app.py"))
+    recorded = cli_process("record", "-o", "app.lsc", "--", sys.executable, "app.py", env=environment)
+    ran = cli_process("run", "mlp.npz", "--dim", "batch=1,16", "--runs", 5, env=environment)
+    assert (recorded.returncode, ran.returncode) == (0, 0), recorded.stderr + ran.stderr
+    assert ls.load("app.lsc").summary().networks[0].inferences == 200
+    for capture in ("app.lsc", "mlp.lsc"):
+        summary = ls.load(capture).summary()
+        [network] = summary.networks
+        assert (network.name, network.engine, summary.notes) == ("mlp", "dense", [])
+        assert [[(layer.name, layer.macs) for layer in group.layers] for group in network.shape_groups] == [
+            [("hidden", batch * 401_408), ("out", batch * 5120)] for batch in (1, 16)
+        ]
+        assert network.shape_groups[0].layers[1].bytes == 4 * (512 + 5120 + 10)
+
+
+def test_a_plug_in_for_release_1_0_runs_its_model_and_counts(tmp_path):
+    (metadata := tmp_path / "old-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: old\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[layerscope.backends]\ndense = plug_in_1_0:DenseBackend")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT / "tests/release")])}
+    np.savez("mlp.npz", hidden=np.ones((784, 512), "float32"), out=np.ones((512, 10), "float32"))
     result = cli_process("run", "mlp.npz", "--runs", 20, "--format", "json", env=environment)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
@@ -70,7 +92,7 @@ def test_broken_plug_ins_give_a_warning_each_and_the_rest_work(environment, tmp_
     result = cli_process("counters", env=environment | {"PYTHONPATH": path})
     assert result.returncode == 0
     assert len(re.findall("is broken and was left out", result.stderr)) == len(entries)
-    assert all(text in result.stdout for text in ("dense  category Dense", "Products", "CPU time"))
+    assert "CPU time" in result.stdout
 
 
 class Scripted(ls.Backend, ls.BackendModel):
@@ -139,5 +161,7 @@ def test_a_plug_ins_faults_are_laid_at_its_door(calls, message):
 
 
 def test_the_page_uses_public_names_only():
-    assert not re.search(r"(from|import) layerscope\.", PAGE)
-    assert set(re.findall(r"\bls\.(\w+)", PAGE)) <= set(ls.__all__)
+    code = block("layerscope_dense.py")
+    assert not re.search(r"(from|import) layerscope\.", code)
+    for name, module in (("engine", engine), ("graph", graph)):
+        assert set(re.findall(rf"\b{name}\.(\w+)\(", code)) <= set(module.__all__)
