@@ -28,7 +28,7 @@ extern PyThreadState *PyInterpreterState_ThreadHead(PyInterpreterState *);
 
 enum {
     MOST_FRAMES = 1024, MOST_THREADS = 1024, MOST_CHARACTERS = 512, MOST_WAITING_BYTES = 8 << 20,
-    OBJECT_BYTES = 256, PAGE_BYTES = 4096, ID_SLOTS = 1 << 16, WALK_ATTEMPTS = 3,
+    OBJECT_BYTES = 256, PAGE_BYTES = 4096, ID_SLOTS = 1 << 16, WALK_ATTEMPTS = 12, WALKS_TO_AGREE = 5,
     USUAL_COST_NS = 100000, /* If a sample costs more than this, samples become rarer in proportion. */
 };
 #define SECOND INT64_C(1000000000)
@@ -157,6 +157,7 @@ static int walk_frames(uintptr_t state, struct iovec *codes, uintptr_t *root) {
         *root = frame;
         frame = FIELD(uintptr_t, page, frame - page_start + at.frame_previous);
     }
+    if (frame) *root = UINTPTR_MAX; /* Too deep to reach the root. */
     return count;
 }
 
@@ -178,14 +179,17 @@ static uint32_t name_stack(const struct iovec *codes, int count) {
 /* The stack's id, or 0 if the thread is in no Python code. `time` is set to the moment of reading. */
 static uint32_t read_stack(Thread *thread, int64_t *time) {
     static struct iovec codes[MOST_FRAMES];
-    for (int attempt = 1; attempt <= WALK_ATTEMPTS; attempt++) {
-        uintptr_t root = 0, last_root = thread->root_frame;
+    uintptr_t last_root = 0;
+    for (int attempt = 1, agreeing = 0; attempt <= WALK_ATTEMPTS; attempt++) {
+        uintptr_t root = 0;
         *time = read_clock(CLOCK_MONOTONIC);
         int count = walk_frames(thread->state, codes, &root);
         if (count < 0) continue;
-        /* A stack that changed while it was read ends in the wrong place, so a new root must be seen twice. */
-        thread->root_frame = root;
-        if (root != last_root && attempt < WALK_ATTEMPTS) continue;
+        /* A stack that changes while it is read can end too soon: a generator loses its caller as it yields.
+         * So a new root must be seen several times in a row. */
+        agreeing = root == last_root ? agreeing + 1 : 1, last_root = root;
+        if (root != thread->root_frame && agreeing < WALKS_TO_AGREE && attempt < WALK_ATTEMPTS) continue;
+        if (agreeing >= WALKS_TO_AGREE) thread->root_frame = root;
         uint32_t stack = count ? name_stack(codes, count) : 0;
         if (stack || !count) return stack;
     }
