@@ -10,6 +10,8 @@ from support.export_samples import save
 MS = 1_000_000
 _NOT_THE_PROGRAMS = {
     "hook": {"origin": Origin.LAYERSCOPE, "file": "hooks.py", "package": "layerscope"},
+    "Call.make": {"origin": Origin.LAYERSCOPE, "file": "hooks.py", "package": "layerscope"},
+    "Session.__init__": {"origin": Origin.LIBRARY, "package": "engine"},
     "resize": {"origin": Origin.LIBRARY, "package": "PIL"},
     "_find_and_load": {"origin": Origin.STANDARD, "file": "<frozen importlib._bootstrap>"},
 }

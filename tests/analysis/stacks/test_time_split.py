@@ -75,6 +75,16 @@ def test_a_wait_counts_only_while_its_whole_process_is_idle():
     assert (in_ms(split.functions), in_ms(split.waiting)) == ({"work": 30}, {"fetch": 70})
 
 
+def test_a_call_that_a_hook_passes_on_is_the_programs_unless_it_loads_a_model():
+    rows = (
+        (0, 0, 70, "main;hook;Call.make;Session.__init__", True),
+        (0, 70, 20, "main;hook;Call.make;resize", True),
+        (0, 90, 10, "main;hook;Call.make", False),
+    )
+    split = ls.load(save("a.lsc", *samples(*rows))).summary().time_split
+    assert (split.profiler_us, split.functions_us, split.waiting_us) == (70_000, 20_000, 10_000)
+
+
 def test_recursion_counts_once_and_a_comprehension_is_part_of_its_function():
     rows = (
         (0, 0, 10, "walk;<interpreter trampoline>;walk;walk", True),

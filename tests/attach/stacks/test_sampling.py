@@ -75,6 +75,12 @@ def test_functions_agree_with_the_clock_and_idle_threads_come_last(sampler):
     assert "layerscope" not in {each.origin for each in summary.functions}
 
 
+def test_a_generator_is_never_seen_without_its_caller(sampler):
+    with ls.profile("a.lsc", stack_rate=1000) as profile:
+        sum(number for number in range(10_000_000))
+    assert "<genexpr>" not in {each.name for each in profile.capture.summary().call_tree}
+
+
 def test_a_pause_and_a_rate_of_zero_take_no_samples(sampler):
     with ls.profile("a.lsc", stack_rate=RATE) as profile:
         profile.pause()

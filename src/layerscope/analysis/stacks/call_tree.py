@@ -62,8 +62,8 @@ def call_tree(
     for (_, network), (node, time_us) in in_models.items():
         for layer in networks[network].layers:
             if layer.share:
-                name = layer.own_names[0]
-                name = f"{name} ({layer.op})" if name and layer.op else name or layer.op or "(unnamed)"
+                name, op = layer.own_names[0], (layer.op or "").removeprefix("aten::")
+                name = f"{name} ({op})" if name and op else name or op or "(unnamed)"
                 node.children[Step("layer", name)].time_us += time_us * layer.share
     return list(_depth_first(root, least_share * root.time_us))
 

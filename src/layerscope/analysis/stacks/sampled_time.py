@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec import structs
 
+from layerscope.analysis.stacks.summary import bare_name
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.lookup import NOT_FOUND, Column, group_rows, span_at
 from layerscope.records.stacks import Function, Origin
@@ -15,6 +16,7 @@ from layerscope.records.tables import Table
 
 _DEEPEST = 2048
 """More than a sampler stores. The stacks of a damaged file could form a loop."""
+_LOADERS = ("__init__", "compile_model", "read_model")
 _CALL_FROM_C = "<interpreter trampoline>"
 """Python 3.12 has a frame of this name wherever C code calls a Python function."""
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
@@ -132,13 +134,28 @@ def _place(calls: tuple[Function, ...], running: bool, network: int) -> Place:
         return Place(_visible(calls[: hooks[0]] if hooks else calls), Activity.MODEL, network)
     own = max((depth for depth, each in enumerate(calls) if each.origin is Origin.PROGRAM), default=-1)
     for depth, each in enumerate(calls[own + 1 :], own + 1):
-        if _is_hook(each) or _is_import(each):
-            return Place(_visible(calls[:depth]), Activity.PROFILER if _is_hook(each) else Activity.IMPORTS)
+        if _is_import(each):
+            return Place(_visible(calls[:depth]), Activity.IMPORTS)
+        if _is_hook(each) and not _only_forwards(calls[depth : depth + 2], running):
+            # Our decorators put the standard library's frames between the program's and our own.
+            callers = list(calls[:depth])
+            while len(callers) > 1 and callers[-1].package == "contextlib":
+                callers.pop()
+            return Place(_visible(tuple(callers)), Activity.PROFILER)
     return Place(_visible(calls), Activity.RUNNING if running else Activity.WAITING)
 
 
 def _is_hook(function: Function) -> bool:
     return function.origin is Origin.LAYERSCOPE and not function.file.endswith(_PASS_THROUGH_FILES)
+
+
+def _only_forwards(ours_and_callee: tuple[Function, ...], running: bool) -> bool:
+    """Whether a frame of ours is passing on one of the program's calls, other than to load a model."""
+    ours, *callee = ours_and_callee
+    if ours.name != "Call.make":
+        return bare_name(ours) == "hook"
+    # C code has no frame to name it. If it is blocked, it is waiting for an asynchronous inference.
+    return bare_name(callee[0]) not in _LOADERS if callee else not running
 
 
 def _is_import(function: Function) -> bool:
