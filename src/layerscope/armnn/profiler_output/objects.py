@@ -19,7 +19,9 @@ _MOMENT = re.compile(r"\((Start|Stop)\)")
 _TOKEN = re.compile(
     r'[^"{}\[\]]*+(?:(?P<bracket>[{}\[\]])'
     r'|"raw"\s*+:\s*+\[(?P<raw>[^\]{}]*+)\]'
-    r'|"(?P<key>.{0,4096}?)"\s*+:\s*+(?:(?P<opens>[{\[])|"(?P<text>(?:[^"\\\n]|\\.)*+)"|(?P<bare>[\w.+-]++)))',
+    # A key that is valid JSON may have any length. The end of any other is looked for only so far.
+    r'|"(?P<key>(?:[^"\\\n]|\\.)*+|.{0,4096}?)"\s*+:\s*+'
+    r'(?:(?P<opens>[{\[])|"(?P<text>(?:[^"\\\n]|\\.)*+)"|(?P<bare>[\w.+-]++)))',
     re.DOTALL,
 )
 
