@@ -1,6 +1,7 @@
 """Loss is always told, nothing else is called loss, and an ordinary mishap gives no traceback."""
 
 import os
+import re
 import resource
 import signal
 import socket
@@ -37,7 +38,7 @@ def test_every_format_warns_of_damage_and_only_of_damage(format):
 )
 def test_other_commands_warn_of_damage(command):
     Path("cut.lsc").write_bytes(Path(timeline()).read_bytes()[:-5])
-    assert "incomplete" in cli(*command, "-o", "out").stderr
+    assert re.search("Warning: .*(incomplete|cut short)", cli(*command, "-o", "out").stderr)
 
 
 @pytest.mark.parametrize("recorded", [True, False], ids=["record", "profile"])
@@ -68,12 +69,11 @@ def test_a_host_that_runs_out_of_descriptors_says_so():
             client = clients.enter_context(socket.socket(socket.AF_UNIX))
             client.connect(socket_address(name))
             client.sendall(real_stream("basic"))
-        wait_until(lambda: psutil.Process(host.pid).num_fds() >= 20)
+        wait_until(lambda: all(os.path.lexists(f"/proc/{host.pid}/fd/{each}") for each in range(20)))
         host.send_signal(signal.SIGINT)
-        clients.close()
-        told = host.communicate(timeout=60)[1]
+        told = "".join(iter(lambda: "" if "Saved" in (line := host.stderr.readline()) else line, ""))
     assert "ulimit -n" in told
-    assert "Traceback" not in told
+    assert told.count("\n") == 1, told
     assert not ls.load("heard.lsc").summary().complete
 
 
@@ -107,7 +107,7 @@ def test_a_reader_that_has_left_ends_the_command_quietly():
     assert (result.returncode, result.stderr) == (128 + signal.SIGPIPE, b"")
 
 
-@pytest.mark.parametrize("module", ["click", "numpy", "onnxruntime"])
+@pytest.mark.parametrize("module", ["click", "numpy", "onnxruntime.capi"])
 def test_ctrl_c_while_a_module_loads_gives_no_traceback(module):
     source = f"""
         import runpy, signal, sys

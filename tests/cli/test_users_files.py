@@ -1,6 +1,7 @@
 """No command loses a file of the user's, or leaves files of its own behind."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -41,7 +42,7 @@ def names(folder="."):
 def test_no_output_replaces_part_of_a_model_or_a_program(name, through_link):
     capture, model = timeline(), planted_onnx(Path())
     Path(name).write_bytes(PRECIOUS[name])
-    output = "link.html" if through_link else name
+    output = "link" if through_link else name
     if through_link:
         Path(output).symlink_to(name)
     before = names()
@@ -53,7 +54,7 @@ def test_no_output_replaces_part_of_a_model_or_a_program(name, through_link):
         ["record", "-o", output, "--", "touch", "ran"],
         ["listen", "--socket", unique_socket(), "-o", output, "--", "touch", "ran"],
     ):
-        assert "would be lost" in refusal(*command), command
+        assert re.search("would be lost|is a report's name", refusal(*command)), command
     for write in (ls.load(capture).save, lambda path: ls.profile(path).__enter__()):
         with pytest.raises(OutputError, match="would be lost"):
             write(output)

@@ -80,6 +80,7 @@ class Listener:
         if self._server.accept_error:
             self._note_missed(self._server.accept_error)
         self._file.close()
+        self._server.release_spares()
         self._capture = None
         for pattern in self._options.counters if self.recorded else ():
             if pattern not in self._matched:

@@ -25,6 +25,7 @@ MAX_BACKLOG_BYTES = 256 << 20
 
 _RECEIVE_BYTES = 1 << 18
 _POLL_SECONDS = 0.02
+_SPARE_DESCRIPTORS = 4
 
 
 class Client:
@@ -90,14 +91,22 @@ class Server:
             self._file.chmod(0o666)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
+        self._spares = [new_socket() for _ in range(_SPARE_DESCRIPTORS)]
         self._paused: list[Client] = []
         self._closing = False
         self._thread = threading.Thread(target=self._serve, name="layerscope-host", daemon=True)
         self._thread.start()
 
+    def release_spares(self) -> None:
+        """Free a few descriptors for making the report, in case clients have taken all the others."""
+        spares, self._spares = self._spares, []
+        for spare in spares:
+            spare.close()
+
     def close(self) -> None:
         self._closing = True
         self._thread.join()
+        self.release_spares()
         self._selector.close()
         self._listener.close()
         for client in self.arrivals:
@@ -122,6 +131,9 @@ class Server:
                 self.stirred.set()
 
     def _accept(self) -> None:
+        if self.accept_error and not self._spares:  # The waiting clients would take the freed descriptors.
+            self._selector.unregister(self._listener)
+            return
         try:
             connection, _ = self._listener.accept()
         except (BlockingIOError, ConnectionAbortedError):
