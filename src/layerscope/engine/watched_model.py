@@ -21,6 +21,7 @@ from layerscope.runtime.inputs import MOST_SHAPES
 from layerscope.runtime.model_files import file_sha256
 from layerscope.runtime.unwatched import unwatched
 from layerscope.service.network_log import NO_SHAPE, ShapeTag
+from layerscope.unmocked import unmocked
 
 _MOST_CACHED_SHAPES = 4096
 _MOST_ROWS_READ_AT_ONCE = 100
@@ -189,7 +190,8 @@ class WatchedModel:
         return not (self._has_failed or self._log.paused) and chooser.choose()
 
     def _step(self, method: Callable[[Call], Any], call: Call) -> Any:
-        with self.watcher.guard, unwatched, self._slow_work() if self.scope_name else nullcontext():
+        slow_work = self._slow_work() if self.scope_name else nullcontext()
+        with self.watcher.guard, unwatched, unmocked(), slow_work:
             return method(call)
         self._has_failed = True
         return None

@@ -18,6 +18,7 @@ from layerscope.records.network import Network
 from layerscope.runtime.unwatched import unwatched
 from layerscope.service.network_log import NetworkLog
 from layerscope.service.threads import start_thread
+from layerscope.unmocked import unmocked
 
 Action = Callable[[], object]
 Function = Callable[..., Any]
@@ -135,8 +136,13 @@ class Watcher:
         *,
         before: Callable[[Call], object] | None = None,
         after: Callable[[Call], object] | None = None,
+        uses_files: bool = False,
     ) -> None:
-        """Call `before` ahead of each call of a function, and `after` once it returns. Both are guarded."""
+        """Call `before` ahead of each call of a function, and `after` once it returns. Both are guarded.
+
+        With `uses_files`, they also bypass a test suite's mocks, which is too slow to do for every run.
+        """
+        attempt = self.attempt if uses_files else self._attempt_quickly
 
         def hooked(original: Function) -> Function:
             def hook(*arguments: Any, **named: Any) -> Any:
@@ -144,10 +150,10 @@ class Watcher:
                     return original(*arguments, **named)
                 call = Call(original, arguments, named)
                 if before:
-                    self.attempt(lambda: before(call))
+                    attempt(lambda: before(call))
                 call.make()
                 if after:
-                    self.attempt(lambda: after(call))
+                    attempt(lambda: after(call))
                 return call.result
 
             return hook
@@ -159,7 +165,12 @@ class Watcher:
         self._process.note(text)
 
     def attempt(self, action: Action) -> bool:
-        """Do some work of ours, guarded and unseen by the hooks. Return whether it succeeded."""
+        """Do some work of ours, guarded and unseen by hooks and mocks. Return whether it succeeded."""
+        with self.guard, unmocked():
+            return self._attempt_quickly(action)
+        return False
+
+    def _attempt_quickly(self, action: Action) -> bool:
         with self.guard, unwatched:
             action()
             return True

@@ -78,7 +78,7 @@ class Hooks:
             owner, loaders, runs = module.Interpreter, ["__init__"], ["invoke"]
             watcher.time_runs(module.SignatureRunner, "__call__", self._find_of_runner)
         for name in loaders:
-            watcher.hook(owner, name, after=self._loaded)
+            watcher.hook(owner, name, after=self._loaded, uses_files=True)
         for name in runs:
             watcher.time_runs(owner, name, self._find)
         for name in dir(owner):

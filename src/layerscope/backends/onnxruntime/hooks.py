@@ -33,8 +33,8 @@ class Hooks:
         self._meeting = threading.RLock()
         watcher.after_fork(lambda: setattr(self, "_meeting", threading.RLock()))
         owner = module.InferenceSession
-        watcher.hook(owner, "__init__", before=self._read_graphs, after=self._loaded)
-        watcher.hook(owner, "end_profiling", after=self._profile_ended)
+        watcher.hook(owner, "__init__", before=self._read_graphs, after=self._loaded, uses_files=True)
+        watcher.hook(owner, "end_profiling", after=self._profile_ended, uses_files=True)
         watcher.hook(owner, "run_async", before=self._time_callback)
         for name in RUN_OPTIONS_POSITION:
             if hasattr(owner, name):
@@ -102,7 +102,8 @@ class Hooks:
         def done(outputs: Any, user_data: Any, error: str) -> Any:
             run.end_ns = monotonic_ns()
             if not error:
-                self._watcher.attempt(lambda: watched.record_asynchronous(run))
+                with self._watcher.guard:
+                    watched.record_asynchronous(run)
             return callback(outputs, user_data, error)
 
         call.set_argument(3, "callback", done)

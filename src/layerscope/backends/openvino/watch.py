@@ -20,8 +20,14 @@ class Hooks:
         # When each asynchronous run began, by request or queue and by the place in that queue.
         self._started = ObjectMap[dict[int | None, int]]()
         request, queue = openvino.InferRequest, openvino.AsyncInferQueue
-        watcher.hook(openvino.Core, "read_model", after=self._model_read)
-        watcher.hook(openvino.Core, "compile_model", before=self._turn_profiler_on, after=self._compiled)
+        watcher.hook(openvino.Core, "read_model", after=self._model_read, uses_files=True)
+        watcher.hook(
+            openvino.Core,
+            "compile_model",
+            before=self._turn_profiler_on,
+            after=self._compiled,
+            uses_files=True,
+        )
         watcher.hook(openvino.CompiledModel, "create_infer_request", after=self._handed_out)
         watcher.hook(request, "get_compiled_model", after=self._handed_out)
         watcher.hook(queue, "__getitem__", after=self._handed_out)

@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
+from os import pread
 from pathlib import Path
 
 from layerscope.errors import LayerscopeError
@@ -53,7 +54,7 @@ class Source(ABC):
 def reader(held: ExitStack, path: Path, size: int = 128) -> Callable[[], bytes]:
     """Reading a kernel file again from its start costs a fraction of opening it again."""
     descriptor = held.enter_context(closing(Descriptor(os.open(path, os.O_RDONLY))))
-    return lambda: os.pread(descriptor.fileno(), size, 0)
+    return lambda: pread(descriptor.fileno(), size, 0)
 
 
 def allowed_cores() -> set[int]:

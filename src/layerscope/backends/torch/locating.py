@@ -1,9 +1,7 @@
 """Gives each operator event of a trace its place among the user's modules."""
 
-import tempfile
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from msgspec import Struct, field
@@ -13,6 +11,7 @@ from layerscope.backends.torch.places import ModuleMap, Place
 from layerscope.engine import Column, group_rows
 from layerscope.formats.json_array import JsonArray
 from layerscope.formats.profiles.torch_trace.operators import Operators, enclosing, nearest
+from layerscope.formats.scratch import scratch_folder
 from layerscope.formats.source import Source
 
 NOWHERE = -1
@@ -102,8 +101,8 @@ def _grouped(events: Column, key: Column, operators: Operators) -> Iterator[Colu
 
 def _script_stacks(trace: KinetoTrace) -> dict[int | None, str]:
     """By event id. Kineto gives TorchScript's module stacks only in a saved trace."""
-    with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
-        path = Path(folder, "trace.json")
+    with scratch_folder() as folder:
+        path = folder / "trace.json"
         trace.save(path)
         return {
             event.args.event_id: event.args.hierarchy
