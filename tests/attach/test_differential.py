@@ -23,8 +23,9 @@ def outcome(folder, command):
     shutil.copytree(PROGRAMS, folder, ignore=shutil.ignore_patterns("__pycache__"))
     planted_onnx(folder, rows="rows")
     (folder / "temporary").mkdir()
-    variables = os.environ | {"TMPDIR": str(folder / "temporary"), "PYTHONDONTWRITEBYTECODE": "1"}
+    variables = os.environ | {"TMPDIR": str(folder / "temporary")}
     result = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, timeout=120)
+    shutil.rmtree(folder / "__pycache__", ignore_errors=True)
     files = {str(each.relative_to(folder)): each.is_file() and each.read_bytes() for each in folder.rglob("*")}
     return result, files
 
@@ -37,7 +38,7 @@ def same_under_record(arguments, *options, status=0):
     recorded, files = outcome(
         Path("recorded").absolute(), command_line("record", "-o", capture, *options, "--", *command)
     )
-    assert (recorded.returncode, recorded.stdout) == (status, plain.stdout), recorded.stderr
+    assert (recorded.returncode, recorded.stdout) == (status, plain.stdout), recorded.stdout
     assert recorded.stderr.startswith(plain.stderr)
     assert "Warning" not in recorded.stderr
     assert files == plain_files

@@ -1,6 +1,6 @@
 """The bytes of the file header and of one block's content."""
 
-import json
+from json import dumps, loads
 import struct
 import zlib
 from collections.abc import Sequence
@@ -48,8 +48,8 @@ def file_header(major: int = MAJOR_VERSION, minor: int = MINOR_VERSION) -> bytes
 
 def encode_definitions(writer: int, definitions: Sequence[Definition]) -> bytes:
     # A name that comes from a file name need not be valid Unicode, which MessagePack requires.
-    text = json.dumps(msgspec.to_builtins(definitions), ensure_ascii=False).encode(errors="replace")
-    return _join(BlockHeader(DEFINITIONS, writer), msgspec.msgpack.encode(json.loads(text)))
+    text = dumps(msgspec.to_builtins(definitions), ensure_ascii=False).encode(errors="replace")
+    return _join(BlockHeader(DEFINITIONS, writer), msgspec.msgpack.encode(loads(text)))
 
 
 def encode_table(writer: int, table: Table) -> bytes:
