@@ -26,7 +26,9 @@ def outcome(folder, command):
     variables = os.environ | {"TMPDIR": str(folder / "temporary")}
     result = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, timeout=120)
     shutil.rmtree(folder / "__pycache__", ignore_errors=True)
-    files = {str(each.relative_to(folder)): each.is_file() and each.read_bytes() for each in folder.rglob("*")}
+    files = {
+        str(each.relative_to(folder)): each.is_file() and each.read_bytes() for each in folder.rglob("*")
+    }
     return result, files
 
 

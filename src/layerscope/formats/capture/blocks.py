@@ -1,9 +1,9 @@
 """The bytes of the file header and of one block's content."""
 
-from json import dumps, loads
 import struct
 import zlib
 from collections.abc import Sequence
+from json import dumps, loads
 from typing import Any, get_args
 
 import msgspec
