@@ -1,10 +1,14 @@
 # Each target makes its own virtual environment. Only Python, make and a C compiler are needed.
 PYTHON ?= python3
 
-.PHONY: demo test lint bench
+.PHONY: demo check test lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/layerscope demo
+
+# The quick tier: tests skip as soon as they ask for a download, a browser, PyTorch or another process.
+check: lint
+	LAYERSCOPE_QUICK_TESTS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile --quiet -rfE
 
 # A file stays on one worker: the tests of real Arm NN share the one socket that it connects to.
 test: .venv/installed

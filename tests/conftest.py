@@ -1,8 +1,11 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
+
+from support.needs import QUICK, slow
 
 for switch in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "HF_HUB_DISABLE_TELEMETRY"):
     os.environ[switch] = "1"
@@ -14,6 +17,15 @@ for number in (signal.SIGHUP, signal.SIGQUIT):
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def _skip_on_starting_python(event, arguments):
+    if event == "subprocess.Popen" and sys.executable in arguments[1]:
+        slow("starts another Python")
+
+
+if QUICK:
+    sys.addaudithook(_skip_on_starting_python)
 
 
 @pytest.fixture(autouse=True)
