@@ -116,4 +116,7 @@ def _reported(times: Table | Averages | None) -> tuple[float, float]:
         return sum(each.mean_ns or 0.0 for each in layers), sum(each.calls or 0.0 for each in layers)
     if times is None or not len(times):
         return 0.0, 0.0
-    return usual(np.bincount(times["inference"], times["self_time"])), len(times) / (_ROUNDS * _RUNS)
+    # On a busy machine most runs of the chain are stalled somewhere, but few calls of any one layer are.
+    by_layer = [times["self_time"][times["layer"] == layer] for layer in np.unique(times["layer"])]
+    runs = _ROUNDS * _RUNS
+    return sum(usual(calls) * len(calls) for calls in by_layer) / runs, len(times) / runs
