@@ -2,14 +2,15 @@
 
 The graph that ONNX Runtime really runs is cut into consecutive parts, and each part becomes a session of its
 own. The parts run one after another, each on the tensors that the earlier ones made, so together they do the
-model's work and compete for the caches as its layers do. The clock is read between them.
+model's work and compete for the caches as its layers do. The thread's CPU clock is read between
+them, so time that is lost to other processes does not count.
 """
 
 import json
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, thread_time
 
 import numpy as np
 import onnx
@@ -34,7 +35,7 @@ def open_session(model, level=GraphOptimizationLevel.ORT_DISABLE_ALL, **settings
 
 
 def save_optimised(model, feed, path):
-    """Sessions that each optimise a model can differ in their nodes' names and order, so all share one result."""
+    """Sessions that each optimise a model can name and order its nodes differently, so all share this."""
     level = GraphOptimizationLevel.ORT_ENABLE_ALL
     open_session(model.SerializeToString(), level, optimized_model_filepath=str(path))
     model = onnx.load(path)
@@ -90,7 +91,7 @@ class SplitModel:
             binding.bind_ortvalue_output(name, OrtValue.ortvalue_from_numpy(self._tensors[name]))
         self._steps.append(partial(session.run_with_iobinding, binding))
 
-    def take_a_turn(self, seconds=0.03):
+    def take_a_turn(self, seconds):
         """The first runs refill the caches, and are not counted."""
         self._run_for(seconds / 2)
         self._times += self._run_for(seconds)
@@ -98,10 +99,10 @@ class SplitModel:
     def _run_for(self, seconds):
         runs, until = [], perf_counter() + seconds
         while perf_counter() < until:
-            readings = [perf_counter()]
+            readings = [thread_time()]
             for step in self._steps:
                 step()
-                readings.append(perf_counter())
+                readings.append(thread_time())
             runs.append(readings)
         return runs
 

@@ -3,11 +3,13 @@
 from contextlib import closing
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 from msgspec.structs import astuple
 
 from layerscope.engine import calibration
 from layerscope.records.network import Averages, LayerAverage
+from layerscope.records.tables import EXECUTIONS, make_table
 from layerscope.runtime.executable import Executable
 
 EVENT_NS, DISPATCH_NS, RUN_NS = 2600, 400, 10_000
@@ -47,3 +49,25 @@ def test_the_cost_follows_the_machines_speed(monkeypatch):
         calibrated.keep_pace()
         assert astuple(calibrated.cost()) == pytest.approx((2 * EVENT_NS, 2 * DISPATCH_NS, 2 * RUN_NS))
     assert machine.open_chains == 0
+
+
+class StalledChain(Chain):
+    """Every profiled run loses its core for 10 ms, in one layer or another."""
+
+    runs = 0
+
+    def run_profiled(self, bound):
+        self.runs += 1
+
+    def collect(self, *, force):
+        times = np.full((self.runs, self.length), EVENT_NS + DISPATCH_NS)
+        times[np.arange(self.runs), np.arange(self.runs) % self.length] += 10_000_000
+        run, layer = np.indices(times.shape).reshape(2, -1)
+        return make_table(EXECUTIONS, self_time=times.ravel(), inference=run, layer=layer)
+
+
+def test_a_busy_machine_does_not_inflate_the_cost_of_an_event(monkeypatch):
+    machine = Machine()
+    monkeypatch.setattr(calibration, "monotonic_ns", lambda: machine.now)
+    with closing(calibration.Calibration(lambda length: StalledChain(machine, length))) as calibrated:
+        assert astuple(calibrated.cost()) == pytest.approx((EVENT_NS, DISPATCH_NS, RUN_NS))

@@ -1,48 +1,42 @@
 """Takes the engine profiler's own cost out of layer times.
 
-The profiler adds about the same time to every call, so tiny layers look several times their size. A costly
-one also leaves the large layers to run on cold caches. The calibration on a chain of tiny operators says
-roughly how much a call gains, and the model's own plain runs say what its layers must add up to. The
-correction is the least-squares compromise between the two.
+The profiler adds about the same time to every call, so tiny layers look several times their size. The
+calibration on a chain of tiny operators says roughly how much. Where plain runs alternated with the profiled
+ones, they also say what the layers must add up to.
 
-Stalls are taken out too: a thread that loses its core charges the wait to whichever layer it was in.
+`benchmarks/ablate_correction.py` shows what each step and constant is worth.
 """
 
-import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from layerscope.analysis.layer_times import Floats, LayerTimes, sum_by_run
 from layerscope.analysis.runs import Runs
-from layerscope.formats.wording import duration
+from layerscope.analysis.stalls import (
+    FEWEST_RUNS,
+    Steady,
+    hide_in_long_calls,
+    of_repeated_input,
+    of_varying_inputs,
+)
+from layerscope.formats.wording import duration, percent
 from layerscope.records.nesting import NO_PARENT, parents
 from layerscope.records.network import Network, ProfilerCost
-from layerscope.records.steadiness import middle_half, usual
+from layerscope.records.steadiness import usual
 from layerscope.records.tables import Table
 
-_CALIBRATION_ERROR = 0.5
-"""A real model's events cost more or less than the chain's, by about this fraction."""
-_LATENCY_ERROR = 0.02
-"""Two loaded copies of one model differ in speed by about this fraction."""
-_COLD_ERROR = 0.2
-"""About the fraction of a layer's work that is lost to cold caches, when a run is nearly all profiler."""
-_MOST_COLD = 0.7
-_CHEAPEST_CALL = 0.9
-"""Of the chain's cost for a call."""
-_CHEAPEST_UNPACED_CALL = 0.25
-"""The same, where the chain may have been timed while the machine was slower than in the model's runs."""
-_FURTHEST_COST = 12
-"""Times the calibration's error."""
-_GRIDS, _GRID_POINTS = 3, 49
-_FEWEST_RUNS = 3
-_MUCH_STALLED = 0.15
-_STALL = 2
-"""Times a layer's usual time."""
+_LEAST_WORK = 0.3
+"""The fit keeps at least this fraction of each layer's work, so that it cannot flatten the profile."""
 _LONGEST_GAP = 3
-"""Times the usual gap."""
+"""Times the usual gap between calls."""
+
+# These decide whether to believe the measurements, and enter no figure.
+_MUCH_STALLED = 0.15
+_MOST_COST = 3
+"""Times the shortest call. A machine's speed can halve between the calibration and the runs."""
+_POOR_FIT = 2 / 3
+_MUCH_UNSEEN = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,42 +48,34 @@ class Correction:
     """If false, `time` is as measured, and `notes` says why."""
 
 
-class _Range(NamedTuple):
-    least_ns: float
-    most_ns: float
-    error_ns: float
-
-
-class _Fit(NamedTuple):
-    misfit: float
-    event_ns: float
-    time: Floats
-
-
-class _Steady(NamedTuple):
-    """Layer times with no stalls in them."""
-
-    time: Floats
-    stalled_ns: float = 0.0
-    stalled_when_calm: float = 0.0
-    """The fraction that stalls took of the middle half of the runs."""
-
-
 def correct(network: Network, runs: Runs, times: LayerTimes) -> Correction | None:
-    cost, calls = network.profiler_cost, times.calls
+    cost, calls, plain = network.profiler_cost, times.calls, runs.plain["duration"]
     if cost is None or not times.per_inference or not np.nansum(calls):
         return None
-    is_anchored = network.interleaved and min(len(runs.plain), len(runs.profiled)) >= _FEWEST_RUNS
-    steady = _steady(network, runs.profiled, times, is_anchored)
-    if is_anchored and not times.overlap_ns:
-        plain, profiled = runs.plain["duration"], runs.profiled["duration"]
-        whole = _plain_layer_time(cost, plain, steady.stalled_when_calm)
-        profilers_part = max(1 - usual(plain) / max(usual(profiled), 1), 0)
-        event_ns, corrected = _fit(cost, steady.time, calls, whole, _COLD_ERROR * profilers_part)
-    else:
-        event_ns, floor = cost.event_ns, _floor(cost, steady.time, calls, _CHEAPEST_UNPACED_CALL)
-        corrected = np.maximum(steady.time - calls * event_ns, floor)
-    return Correction(corrected, event_ns, _stall_notes(steady.stalled_ns, times))
+    if reason := _why_implausible(cost, times):
+        return _as_measured(times, reason)
+    time, stalls = _steady(network, cost, runs, times)
+    is_busy = usual(stalls) > _MUCH_STALLED * np.nansum(time)
+    if is_busy and hide_in_long_calls(times):
+        return _as_measured(
+            times, "the machine was busy, and a long layer's stalls cannot be told from its work"
+        )
+    event_ns, corrected = cost.event_ns, _less_events(cost, time, calls, cost.event_ns)
+    if network.interleaved and min(len(plain), len(runs.profiled)) >= FEWEST_RUNS and not times.overlap_ns:
+        latency = usual(plain)
+        excess = float(np.nansum(corrected)) - (latency - cost.run_ns)
+        # On a busy machine the plain runs are stalled too, so they only say what the layers cannot exceed.
+        misfit = excess if is_busy else abs(excess)
+        if misfit > _POOR_FIT * max(latency, np.nansum(time), np.nansum(corrected)):
+            return _as_measured(
+                times,
+                f"less the profiler's cost, they would add up to {duration(np.nansum(corrected) / 1000)}, "
+                f"and a run without the profiler takes {duration(latency / 1000)}",
+            )
+        if misfit > 0:
+            event_ns, corrected = _fit(cost, time, calls, latency - cost.run_ns)
+    notes = _stall_notes(float(stalls.mean()), times) + (() if network.interleaved else _unseen_notes(runs))
+    return Correction(corrected, event_ns, notes)
 
 
 def usable(correction: Correction | None) -> tuple[Correction | None, tuple[str, ...]]:
@@ -99,47 +85,79 @@ def usable(correction: Correction | None) -> tuple[Correction | None, tuple[str,
     return correction if correction.is_trusted else None, correction.notes
 
 
+def _why_implausible(cost: ProfilerCost, times: LayerTimes) -> str | None:
+    """Every measured call includes the profiler's cost, so the cost cannot be far above the shortest."""
+    ran = (times.calls > 0) & np.isfinite(times.time)
+    shortest = float(np.min(times.time[ran] / times.calls[ran], initial=np.inf))
+    if cost.event_ns <= _MOST_COST * max(shortest, cost.dispatch_ns):
+        return None
+    return (
+        f"the profiler's cost was calibrated at {duration(cost.event_ns / 1000)} a call, but a whole call "
+        f"took as little as {duration(shortest / 1000)}. The machine was probably busy, so measure again"
+    )
+
+
+def _as_measured(times: LayerTimes, reason: str) -> Correction:
+    note = f"Layer times are as measured, with stalls and the profiler's cost in them: {reason}."
+    return Correction(times.time, 0.0, (note,), is_trusted=False)
+
+
 def _stall_notes(stalled_ns: float, times: LayerTimes) -> tuple[str, ...]:
     if stalled_ns <= _MUCH_STALLED * np.nansum(times.time):
         return ()
     return (
         f"Stalls, as on a busy machine, took {duration(stalled_ns / 1000)} of a profiled run. "
-        "Corrected times leave them out, so they can add up to less than the latency.",
+        "Corrected times leave them out, so they can add up to less than the latency, and shares are rough.",
     )
 
 
-def _steady(network: Network, profiled: Table, times: LayerTimes, is_anchored: bool) -> _Steady:
+def _unseen_notes(runs: Runs) -> tuple[str, ...]:
+    """A few profiled runs can miss a program's rare slow ones altogether."""
+    plain = runs.plain["duration"]
+    unseen = plain[plain > 2 * runs.profiled["duration"].max(initial=0)]
+    if len(unseen) < FEWEST_RUNS or unseen.sum() <= _MUCH_UNSEEN * plain.sum() or not len(runs.profiled):
+        return ()
+    return (
+        f"{len(unseen):,} runs, with {percent(unseen.sum() / plain.sum())} of the time, took over twice as "
+        "long as any profiled run. The shares do not say why. Record for longer, or raise --layer-runs.",
+    )
+
+
+def _steady(network: Network, cost: ProfilerCost, runs: Runs, times: LayerTimes) -> Steady:
     if times.by_run is None or (executions := times.executions) is None:
-        return _Steady(times.time)
+        return Steady(times.time, np.zeros(1))
     between = _time_between_inner_calls(executions)
-    by_run = times.by_run - sum_by_run(executions, between, len(times.time), profiled)
-    kinds = np.zeros(len(by_run)) if network.interleaved else _kinds_of_run(executions, profiled)
-    steady = _without_stalls(by_run, kinds, network.resolution_ns or 0)
-    stalls = (by_run - steady).sum(axis=1)
-    if not is_anchored:
-        return _Steady(steady.mean(axis=0), float(stalls.mean()))
-    calm = middle_half(profiled["duration"])
-    # With the same inputs every time, runs differ by noise alone. So a layer is judged as the latency is.
-    middle = np.sort(steady, axis=0)[middle_half(np.arange(len(steady)))]
-    time = np.minimum(middle.mean(axis=0), times.time)
-    return _Steady(time, float(stalls.mean()), float(stalls[calm].sum() / max(by_run[calm].sum(), 1)))
+    by_run = times.by_run - sum_by_run(executions, between, len(times.time), runs.profiled)
+    if len(by_run) < FEWEST_RUNS:
+        return Steady(by_run.mean(axis=0), np.zeros(1))
+    if network.interleaved:
+        return of_repeated_input(by_run)
+    return of_varying_inputs(network, by_run, executions, runs, np.nansum(times.calls) * cost.event_ns)
 
 
-def _kinds_of_run(executions: Table, profiled: Table) -> NDArray[Any]:
-    """Equal for runs that did the same work. One whose work is unknown is of a kind of its own."""
-    work = np.nan_to_num(executions["macs"]) + np.nan_to_num(executions["bytes"])
-    totals = sum_by_run(executions, work, int(executions["layer"].max()) + 1, profiled).sum(axis=1)
-    return np.where(totals > 0, totals, -1 - np.arange(len(totals)))
+def _less_events(cost: ProfilerCost, time: Floats, calls: Floats, event_ns: float) -> Floats:
+    """No call is cheaper than those of the chain, however much is taken off."""
+    return np.maximum(time - calls * event_ns, calls * cost.dispatch_ns)
 
 
-def _without_stalls(by_run: Floats, kinds: NDArray[Any], resolution_ns: int) -> Floats:
-    """Caps each layer's time by what it usually takes in runs of the same kind."""
-    steady = by_run.copy()
-    distinct, counts = np.unique(kinds, return_counts=True)
-    for kind in distinct[counts >= _FEWEST_RUNS]:
-        alike = by_run[kinds == kind]
-        steady[kinds == kind] = np.minimum(alike, _STALL * (np.median(alike, axis=0) + resolution_ns))
-    return steady
+def _fit(cost: ProfilerCost, time: Floats, calls: Floats, whole_ns: float) -> tuple[float, Floats]:
+    """The cost of an event, and layer times that add up to no more than `whole_ns`.
+
+    A difference has two causes. The model's events cost more or less than the chain's, which affects every
+    call alike. And the profiler leaves the caches cold, which affects each layer in proportion to its work.
+    """
+    floor, count = calls * cost.dispatch_ns, float(np.nansum(calls))
+    work = float(np.nansum(_less_events(cost, time, calls, cost.event_ns) - floor))
+    room = whole_ns - float(np.nansum(floor))
+    by_events = _part_of_events(count * cost.event_ns, min(work, max(room, 0)))
+    event_ns = cost.event_ns + (work - room) * by_events / count
+    works = _less_events(cost, time, calls, event_ns) - floor
+    return event_ns, floor + works * np.clip(room / max(np.nansum(works), 1), _LEAST_WORK, 1)
+
+
+def _part_of_events(events_ns: float, work_ns: float) -> float:
+    """Least squares, if the events' cost and the layers' work are uncertain by the same fraction."""
+    return events_ns**2 / max(events_ns**2 + work_ns**2, 1)
 
 
 def _time_between_inner_calls(executions: Table) -> Floats:
@@ -163,49 +181,3 @@ def _time_between_inner_calls(executions: Table) -> Floats:
         between[np.unique(parent[inner])] += gap
     np.minimum(between, executions["self_time"], out=between)
     return between
-
-
-def _floor(cost: ProfilerCost, time: Floats, calls: Floats, cheapest: float) -> Floats:
-    """No call is free, however much is taken off. One that was seen to be cheap is not made dearer."""
-    with_what_is_missed = time + calls * max(-cost.event_ns, 0)
-    return np.minimum(calls * cost.dispatch_ns * cheapest, with_what_is_missed)
-
-
-def _plain_layer_time(cost: ProfilerCost, plain: NDArray[Any], stalled: float) -> _Range:
-    """Where even calm profiled runs were `stalled` for a part of their time, plain ones may have been."""
-    latency = usual(plain)
-    # Stalls make runs differ, so plain runs that agree with the quickest have had none.
-    in_doubt = min(stalled * latency, latency - float(plain.min()))
-    spread = float(np.subtract(*np.percentile(plain, [75, 25])))
-    error = math.hypot(_LATENCY_ERROR * latency, spread / math.sqrt(len(plain)), 1)
-    return _Range(latency - cost.run_ns - in_doubt, latency - cost.run_ns, error)
-
-
-def _fit(
-    cost: ProfilerCost, time: Floats, calls: Floats, whole: _Range, cold_error: float
-) -> tuple[float, Floats]:
-    """The cost of an event, and the corrected times, that best agree with the chain and the plain runs.
-
-    A layer is its floor, and its work above that. An excess over the plain runs comes off every call alike
-    or off the work in proportion, as far as each is in doubt.
-    """
-    floor = _floor(cost, time, calls, _CHEAPEST_CALL)
-    cost_error = _CALIBRATION_ERROR * max(abs(cost.event_ns), cost.dispatch_ns, 1.0)
-
-    def best_given(event_ns: float) -> _Fit:
-        work = np.maximum(time - calls * event_ns - floor, 0)
-        total = float(np.nansum(floor + work))
-        excess = (total - min(max(total, whole.least_ns), whole.most_ns)) / whole.error_ns
-        leverage = float(np.nansum(work)) / whole.error_ns
-        cold = min(max(excess, 0) * leverage * cold_error**2 / (1 + (leverage * cold_error) ** 2), _MOST_COLD)
-        misfit = math.hypot(
-            (event_ns - cost.event_ns) / cost_error, cold and cold / cold_error, excess - cold * leverage
-        )
-        return _Fit(misfit, event_ns, floor + work * (1 - cold))
-
-    # On ever finer grids, since the floors put kinks in the sum.
-    best, reach = best_given(cost.event_ns), _FURTHEST_COST * cost_error
-    for _ in range(_GRIDS):
-        costs, reach = np.linspace(best.event_ns - reach, best.event_ns + reach, _GRID_POINTS, retstep=True)
-        best = min(map(best_given, costs.tolist()), key=lambda fit: fit.misfit)
-    return best.event_ns, best.time
