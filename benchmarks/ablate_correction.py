@@ -21,8 +21,8 @@ from layerscope.analysis.runs import select_runs
 from layerscope.api.readers import read_profile
 
 
-def means(by_run):
-    return stalls.Steady(by_run.mean(axis=0), np.zeros(1))
+def means(by_run, runs):
+    return stalls.Steady(by_run.mean(axis=0), runs.plain["duration"])
 
 
 def unfitted(cost, time, calls, whole_ns):
@@ -68,7 +68,7 @@ VARIANTS = {
     "stalls stay in record": change(stalls, "_SLOW", np.inf),
     "no list of operators": change(stalls, "_VALUE_OPS", pattern("^$")),
     "no test of chance": change(stalls, "_too_often_for_chance", never),
-    "no real mix": change(stalls, "_real_mix", lambda *_: None),
+    "no real mix": change(stalls, "_real_mix", lambda surplus, slow_ns, plain: (None, plain)),
 }
 
 

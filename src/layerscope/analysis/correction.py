@@ -1,8 +1,8 @@
 """Takes the engine profiler's own cost out of layer times.
 
 The profiler adds about the same time to every call, so tiny layers look several times their size. The
-calibration on a chain of tiny operators says roughly how much. Where plain runs alternated with the profiled
-ones, they also say what the layers must add up to.
+calibration on a chain of tiny operators says roughly how much. The model's plain runs say what the layers
+must add up to.
 
 `benchmarks/ablate_correction.py` shows what each step and constant is worth.
 """
@@ -49,23 +49,23 @@ class Correction:
 
 
 def correct(network: Network, runs: Runs, times: LayerTimes) -> Correction | None:
-    cost, calls, plain = network.profiler_cost, times.calls, runs.plain["duration"]
+    cost, calls = network.profiler_cost, times.calls
     if cost is None or not times.per_inference or not np.nansum(calls):
         return None
     if reason := _why_implausible(cost, times):
         return _as_measured(times, reason)
-    time, stalls = _steady(network, cost, runs, times)
+    time, plain, stalls, surplus = _steady(network, runs, times)
     is_busy = usual(stalls) > _MUCH_STALLED * np.nansum(time)
     if is_busy and hide_in_long_calls(times):
         return _as_measured(
             times, "the machine was busy, and a long layer's stalls cannot be told from its work"
         )
     event_ns, corrected = cost.event_ns, _less_events(cost, time, calls, cost.event_ns)
-    if network.interleaved and min(len(plain), len(runs.profiled)) >= FEWEST_RUNS and not times.overlap_ns:
+    if min(len(plain), len(runs.profiled)) >= FEWEST_RUNS and not times.overlap_ns:
         latency = usual(plain)
         excess = float(np.nansum(corrected)) - (latency - cost.run_ns)
-        # On a busy machine the plain runs are stalled too, so they only say what the layers cannot exceed.
-        misfit = excess if is_busy else abs(excess)
+        # On a busy machine, or among a program's threads, plain runs wait too and are only an upper limit.
+        misfit = abs(excess) if network.interleaved and not is_busy else excess
         if misfit > _POOR_FIT * max(latency, np.nansum(time), np.nansum(corrected)):
             return _as_measured(
                 times,
@@ -75,7 +75,7 @@ def correct(network: Network, runs: Runs, times: LayerTimes) -> Correction | Non
         if misfit > 0:
             event_ns, corrected = _fit(cost, time, calls, latency - cost.run_ns)
     notes = _stall_notes(float(stalls.mean()), times) + (() if network.interleaved else _unseen_notes(runs))
-    return Correction(corrected, event_ns, notes)
+    return Correction(corrected + surplus, event_ns, notes)
 
 
 def usable(correction: Correction | None) -> tuple[Correction | None, tuple[str, ...]]:
@@ -123,16 +123,16 @@ def _unseen_notes(runs: Runs) -> tuple[str, ...]:
     )
 
 
-def _steady(network: Network, cost: ProfilerCost, runs: Runs, times: LayerTimes) -> Steady:
+def _steady(network: Network, runs: Runs, times: LayerTimes) -> Steady:
     if times.by_run is None or (executions := times.executions) is None:
-        return Steady(times.time, np.zeros(1))
+        return Steady(times.time, runs.plain["duration"])
     between = _time_between_inner_calls(executions)
     by_run = times.by_run - sum_by_run(executions, between, len(times.time), runs.profiled)
     if len(by_run) < FEWEST_RUNS:
-        return Steady(by_run.mean(axis=0), np.zeros(1))
+        return Steady(by_run.mean(axis=0), runs.plain["duration"])
     if network.interleaved:
-        return of_repeated_input(by_run)
-    return of_varying_inputs(network, by_run, executions, runs, np.nansum(times.calls) * cost.event_ns)
+        return of_repeated_input(by_run, runs)
+    return of_varying_inputs(network, by_run, executions, runs)
 
 
 def _less_events(cost: ProfilerCost, time: Floats, calls: Floats, event_ns: float) -> Floats:

@@ -28,24 +28,23 @@ _VALUE_OPS = re.compile(r"suppression|nms|topk|sort|unique|nonzero|compress|sear
 
 class Steady(NamedTuple):
     time: Floats
-    """Each layer's time in a run with no stalls."""
-    stalls: Floats
-    """The time that was left out of each run."""
+    """Each layer's time in an ordinary run with no stalls."""
+    plain: NDArray[Any]
+    """The durations of the ordinary plain runs."""
+    stalls: Floats = np.zeros(1)
+    """The time that was left out of each profiled run."""
+    surplus: Floats | float = 0.0
+    """What demanding data adds to each layer's time, as a mean over all of the program's runs."""
 
 
-def of_repeated_input(by_run: Floats) -> Steady:
+def of_repeated_input(by_run: Floats, runs: Runs) -> Steady:
     """Runs on the same input differ by noise alone, so each layer counts for its median."""
     time = np.median(by_run, axis=0)
-    return Steady(time, np.maximum(by_run.sum(axis=1) - time.sum(), 0))
+    return Steady(time, runs.plain["duration"], np.maximum(by_run.sum(axis=1) - time.sum(), 0))
 
 
-def of_varying_inputs(
-    network: Network, by_run: Floats, executions: Table, runs: Runs, profiler_ns: float
-) -> Steady:
-    """Each layer's mean time in a program's runs. `by_run` has a row for each profiled one.
-
-    `profiler_ns` is about what the profiler adds to the sum of a row.
-    """
+def of_varying_inputs(network: Network, by_run: Floats, executions: Table, runs: Runs) -> Steady:
+    """`by_run` has a row for each of a program's profiled runs."""
     usual = np.median(by_run, axis=0)
     expected = np.maximum(usual, _time_for_the_work(by_run, executions, runs.profiled))
     is_late = by_run > expected + _SLOW * usual.sum()
@@ -57,10 +56,14 @@ def of_varying_inputs(
     stretch = np.median((by_run[:, others].sum(axis=1) + 1) / (steady[:, others].sum(axis=1) + 1))
     had_more_to_do = is_late & depends_on_values
     steady = np.where(had_more_to_do, np.maximum(by_run / stretch, expected), steady)
-    is_demanding = had_more_to_do.any(axis=1) | (expected.sum(axis=1) > 2 * usual.sum())
-    lengths = (steady.sum(axis=1) - profiler_ns) * stretch
-    weights = _real_mix(lengths, is_demanding, runs.plain["duration"])
-    return Steady(np.average(steady, axis=0, weights=weights), (by_run - steady).sum(axis=1))
+    surplus = np.where(had_more_to_do, steady, np.clip(steady, usual, expected)) - usual
+    weights, plain = _real_mix(surplus.sum(axis=1) * stretch, _SLOW * usual.sum(), runs.plain["duration"])
+    return Steady(
+        time=(steady - surplus).mean(axis=0),
+        plain=plain,
+        stalls=(by_run - steady).sum(axis=1),
+        surplus=np.average(surplus, axis=0, weights=weights),
+    )
 
 
 def hide_in_long_calls(times: LayerTimes) -> bool:
@@ -69,18 +72,20 @@ def hide_in_long_calls(times: LayerTimes) -> bool:
     return bool(times.median[is_long].sum() > _MUCH_LONG * np.nansum(times.median))
 
 
-def _real_mix(lengths: Floats, is_demanding: NDArray[np.bool_], plain: NDArray[Any]) -> Floats | None:
-    """Weights for the profiled runs, which would have taken `lengths` with no profiler.
+def _real_mix(surplus: Floats, slow_ns: float, plain: NDArray[Any]) -> tuple[Floats | None, NDArray[Any]]:
+    """Weights for the profiled runs, and the ordinary ones among the plain runs.
 
-    By chance, a few dozen of them hold too many or too few demanding ones. The plain runs give the real part.
+    By chance, a dozen profiled runs hold too many or too few demanding ones. The plain runs show how many.
     """
-    if is_demanding.all() or not is_demanding.any() or len(plain) < len(lengths):
-        return None
-    boundary = (lengths[is_demanding].mean() + lengths[~is_demanding].mean()) / 2
-    is_long, real = lengths > boundary, np.mean(plain > boundary)
-    if is_long.all() or not is_long.any():
-        return None
-    return np.asarray(np.where(is_long, real / is_long.sum(), (1 - real) / (~is_long).sum()))
+    if not (surplus > slow_ns).any() or len(plain) < len(surplus):
+        return None, plain
+    boundary = surplus[surplus > slow_ns].mean() / 2
+    is_demanding, is_long = surplus > boundary, plain > np.percentile(plain, 25) + boundary
+    if is_demanding.all():
+        return None, plain
+    real = is_long.mean()
+    weights = np.where(is_demanding, real / is_demanding.sum(), (1 - real) / (~is_demanding).sum())
+    return weights, plain[~is_long]
 
 
 def _time_for_the_work(by_run: Floats, executions: Table, profiled: Table) -> Floats:
