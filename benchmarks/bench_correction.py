@@ -2,6 +2,7 @@
 
 The error is the largest gap, in points, between a profile and the truth in the cumulative share of the first
 quarter, half and three quarters of the layers. `split_model.py` says how the truth is measured.
+`ablate_correction.py` replays what --keep saves.
 """
 
 import argparse
@@ -145,11 +146,12 @@ def error_in_points(layers, times, truth):
 
 def score(stem):
     network = ls.load(stem.with_suffix(".lsc")).summary().networks[0]
+    latency = network.latency
     layers, truth = network.layers, json.loads(stem.with_suffix(".json").read_text())
     return (
         error_in_points(layers, [layer.share for layer in layers], truth),
         error_in_points(layers, [layer.mean_us for layer in layers], truth),
-        sum(truth["part_us"]) / network.latency.mean_us if network.latency else np.nan,
+        sum(truth["part_us"]) / (latency.mean_us if network.name in DETECTORS else latency.median_us),
         network.overhead_ratio or np.nan,
         len(layers),
     )

@@ -182,5 +182,5 @@ def test_a_busy_machines_stalls_are_not_left_in_the_long_layers_alone():
     for run in measured:
         run[random.choice(np.arange(1, 201), 2, replace=False)] += 4_000_000
     network = measured_network(measured, measured.sum(axis=1), event_ns=3000, dispatch_ns=450)
-    assert_as_measured(network, "the machine was busy")
-    assert network.layers[0].share == pytest.approx(0.5)
+    assert network.layers[0].share == pytest.approx(0.5, abs=0.01)
+    assert "Layer times include the stalls" in network.notes[-1]

@@ -38,6 +38,11 @@ _MOST_COST = 3
 _POOR_FIT = 2 / 3
 _MUCH_UNSEEN = 0.25
 
+_STALLS_KEPT = (
+    "The machine was busy, and a long layer's stalls cannot be told from its work. "
+    "Layer times include the stalls, and shares are rough."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Correction:
@@ -57,8 +62,8 @@ def correct(network: Network, runs: Runs, times: LayerTimes) -> Correction | Non
     time, plain, stalls, surplus = _steady(network, runs, times)
     is_busy = usual(stalls) > _MUCH_STALLED * np.nansum(time)
     if is_busy and hide_in_long_calls(times):
-        return _as_measured(
-            times, "the machine was busy, and a long layer's stalls cannot be told from its work"
+        return Correction(
+            _less_events(cost, times.time, calls, cost.event_ns), cost.event_ns, (_STALLS_KEPT,)
         )
     event_ns, corrected = cost.event_ns, _less_events(cost, time, calls, cost.event_ns)
     if min(len(plain), len(runs.profiled)) >= FEWEST_RUNS and not times.overlap_ns:
@@ -98,7 +103,7 @@ def _why_implausible(cost: ProfilerCost, times: LayerTimes) -> str | None:
 
 
 def _as_measured(times: LayerTimes, reason: str) -> Correction:
-    note = f"Layer times are as measured, with stalls and the profiler's cost in them: {reason}."
+    note = f"Layer times are as measured, with the profiler's cost in them: {reason}."
     return Correction(times.time, 0.0, (note,), is_trusted=False)
 
 
