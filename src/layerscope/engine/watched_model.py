@@ -205,6 +205,7 @@ class WatchedModel:
         began = thread_time()
         self._step(self.stop_profiler, call)
         if not call.end_ns:
+            shape.chooser.countdown = 0  # The run has failed, so the next one takes its place.
             return
         number = self._log.record_inference(call.start_ns, call.end_ns, True, shape.tag)
         # Only the times and the backend's data are kept, so that the program's tensors can be freed.

@@ -250,7 +250,7 @@ def test_every_way_of_calling_one_compiled_model_is_one_network(tmp_path):
             run(planted_input())
             run(planted_input())
 
-    network = recorded(program)
+    network = recorded(program, layer_runs=8)
     assert (network["name"], network["inferences"], network["profiled_inferences"]) == ("planted", 8, 6)
     assert network["macs"] == sum(PLANTED_MACS.values())
     assert "precision" in network["settings"]
@@ -279,13 +279,11 @@ def test_work_is_unknown_when_a_programs_shapes_vary(tmp_path):
     assert network["macs"] is None
 
 
-def test_runs_after_the_last_window_are_only_timed(tmp_path, monkeypatch):
+def test_runs_after_the_profiled_ones_are_only_timed(tmp_path):
     def program(core):
         compiled = core.compile_model(planted_onnx(tmp_path, rows="rows"), "CPU")
         for _ in range(5):
             compiled(planted_input())
-        # Looking at a run's shapes would now fail, and leave a note.
-        monkeypatch.setattr("layerscope.backends.openvino.watched_model._inputs_of", None)
         request = compiled.create_infer_request()
         request.infer(planted_input())
         request.start_async(planted_input())

@@ -166,11 +166,11 @@ def test_an_unmodified_program():
 
 def test_the_profilers_own_work_is_not_the_self_time_of_the_programs_scope():
     module = Small().eval()
-    with ls.profile("app.lsc"):
+    with ls.profile("app.lsc", layer_runs=10):
         for _ in range(10):
             with ls.scope("infer"):
                 module(X)
     scopes = {scope.name: scope for scope in ls.load("app.lsc").summary(warmup=0).scopes}
     infer, ours = scopes["infer"], scopes["layerscope: PyTorch's profiler"]
-    assert ours.calls == 20
+    assert ours.calls == 3 * 10  # It starts, stops and is read.
     assert infer.self_us <= infer.total_us - ours.total_us + 1

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from layerscope.backends.openvino.engine import PROFILING
-from layerscope.backends.openvino.watched_model import WatchedCompiledModel
+from layerscope.backends.openvino.watched_model import WatchedCompiledModel, is_model
 from layerscope.engine import Call, ObjectMap, Watcher
 
 
@@ -46,7 +46,7 @@ class Hooks:
         core, model, config = call.arguments[0], call.argument(1, "model"), call.argument(3, "config") or {}
         if isinstance(model, str | os.PathLike):
             call.data = Path(model).absolute()
-        elif isinstance(model, self._openvino.Model):
+        elif is_model(model):
             call.data = self._paths.get(model.get_name())
         properties = {key() if callable(key) else key: value for key, value in config.items()}
         if self._watcher.wants_layers and _suits_profiler(core, call.argument(2, "device_name"), properties):

@@ -49,7 +49,7 @@ class WatchedCompiledModel(WatchedModel):
         is_suited = self._profiled and counters.has_one_stream(compiled) and self._device == "CPU"
         self._counting = bool(load and is_suited and watcher.wants_layers)
         # The program may go on to change its own. A copy shares the weights.
-        self._source = model.clone() if self._counting and isinstance(model, openvino.Model) else None
+        self._source = model.clone() if model and self._counting and is_model(model) else None
         self._made = order_made(model) if self._source else {}
         self._dynamic = any(port.get_partial_shape().is_dynamic for port in compiled.inputs)
         self._lock = threading.Lock()
@@ -134,6 +134,11 @@ class WatchedCompiledModel(WatchedModel):
             user = read_user_graph(path)
         model = model or (path and shared_core().read_model(path))
         return SourceGraph(model, self._made, user, [each.shape or () for each in inputs])
+
+
+def is_model(value: Any) -> bool:
+    """`openvino.compile_model` unwraps a Model into an object of a private class."""
+    return hasattr(value, "get_ordered_ops")
 
 
 def _describe(openvino: Any, compiled: Any) -> Network:
