@@ -245,11 +245,18 @@ def test_memory_that_the_profiler_holds_is_no_leak():
 def test_high_overhead():
     assert "2.5 times" in only(staged(CONVS, EVEN, plain_us=[400] * 40), "profiler-overhead").message
     assert not findings(staged(CONVS, EVEN, plain_us=[900] * 40))
+    assert not findings(staged(CONVS, [1000] * 5, plain_us=[3000] * 40))
 
 
 def test_much_unattributed_time():
     assert "50.0%" in only(staged(CONVS, EVEN, outside_us=1000, plain_us=[]), "unattributed-time").message
     assert not findings(staged(CONVS, EVEN, outside_us=100, plain_us=[]))
+
+
+def test_one_long_pause_is_not_unattributed_time():
+    network, runs, calls = staged_items(CONVS, EVEN, plain_us=[])
+    runs["duration"][-1] += 10**9
+    assert not findings(capture_of(network, runs, calls))
 
 
 def on_two_cores(load, own_cores, switches=5, threads=1):

@@ -16,6 +16,7 @@ _ENOUGH_OF_THE_CORES = 0.75
 _FEWEST_SAMPLES = 4
 _PREEMPTIONS_A_SECOND = 10
 _HIGH_OVERHEAD = 1.5
+_LONG_CALL_US = 300.0
 _MUCH_UNATTRIBUTED = 0.3
 _PROFILER_US_AN_EVENT = 10.0
 """What a profiler may take to write a run's or a call's events, where no plain run shows its cost."""
@@ -68,6 +69,9 @@ def high_overhead(case: Case) -> Lead | None:
         return None
     if min(len(case.runs.plain), len(case.runs.profiled)) < FEWEST_RUNS:
         return None
+    # No profiler adds this much to calls this long, so other load on the machine must have met those runs.
+    if case.timed and case.run_us > _LONG_CALL_US * sum(case.calls(layer) for layer, _ in case.timed):
+        return None
     corrected = network.basis == "corrected"
     return lead(
         "profiler-overhead",
@@ -89,6 +93,7 @@ def unattributed_time(case: Case) -> Lead | None:
         or network.basis == "device"
         or high_overhead(case)
         or case.means_are_disturbed
+        or _rests_on_a_few_stalls(case)
     ):
         return None
     # The profiler's own work between layers is no time of the model's.
@@ -109,6 +114,14 @@ def unattributed_time(case: Case) -> Lead | None:
             "Look at copies of inputs and outputs, at allocation, and at waits for a device.",
         ),
     )
+
+
+def _rests_on_a_few_stalls(case: Case) -> bool:
+    """Whether a few long pauses, such as waits for the GIL, make up much of the mean profiled run."""
+    if not len(runs := case.runs.profiled) or case.network.shapes_vary:
+        return False
+    durations = case.at_one_size(runs)["duration"]
+    return bool(np.median(durations) < (1 - _MUCH_UNATTRIBUTED / 2) * durations.mean())
 
 
 def lost_events(capture: CaptureData, summary: Summary) -> Lead | None:
