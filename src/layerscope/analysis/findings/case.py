@@ -133,8 +133,12 @@ class Case:
 
     def calls(self, layer: LayerSummary) -> float:
         """In the span of time that the layer's own figure covers."""
-        runs = self.network.profiled_inferences if self.network.per_inference else 1
+        runs = self._runs_in_totals
         return layer.calls / runs if layer.calls and runs else 1.0
+
+    @cached_property
+    def _runs_in_totals(self) -> int | None:
+        return self.network.profiled_inferences if self.network.per_inference else 1
 
     @cached_property
     def run_us(self) -> float:
