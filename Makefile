@@ -26,7 +26,7 @@ bench: .venv/installed
 		echo "== $$script"; .venv/bin/python $$script || status=1; \
 	done; exit $$status
 
-BUILD_INPUTS = pyproject.toml setup.py $(wildcard src/layerscope/recorder/*.c)
+BUILD_INPUTS = pyproject.toml setup.py $(shell find src -name "*.[ch]")
 
 .venv-demo/installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv .venv-demo

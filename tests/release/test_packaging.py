@@ -39,6 +39,8 @@ def test_the_wheel_works(sdist, compiler, recorder, tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall("site")
     assert (tmp_path / "site/layerscope/py.typed").exists()
+    has_shim = any(tmp_path.glob("site/layerscope/attach/native/shim/*.so"))
+    assert has_shim == (recorder == "C" and sys.platform == "linux")
     installed = {"env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
     assert python("-c", "import layerscope; print(layerscope.__file__)", **installed).startswith(
         str(tmp_path)

@@ -20,20 +20,21 @@ _PATTERNS: dict[Kind, str] = {
     "convolution": r"conv(?!ert|ersion)",
     "attention": r"attention|flashattn|^sdpa$",
     "recurrent": r"lstm|^gru|^rnn",
-    "matmul": r"matmul|matrixmul|gemm|fullyconnected|innerproduct|^dense|einsum"
+    "matmul": r"matmul|^mulmat|matrixmul|gemm|fullyconnected|innerproduct|^dense|einsum"
     r"|^(b|add|baddb|int|scaled)?mm$|packmm|^q?linear(relu|leakyrelu|tanh|dynamic|fp|pointwise|binary)*$",
     "pooling": r"pool|^(reduce)?mean$",
     "softmax": r"softmax",
     "normalisation": r"norm|^mvn$|^lrn$",
     "resize": r"resize|upsample|interpolate",
-    "gather": r"gather|embedding|indexselect",
+    "gather": r"gather|^getrows$|embedding|indexselect",
     "concat": r"concat|^cat$",
     "dequantise": r"dequanti[sz]e",
     "quantise": r"quanti[sz]e",
     "cast": r"^cast|^convert|^to$|^tocopy$",
     "layout": r"reorder|reformat|transpose|permute|reshape|squeeze|flatten|shuffle|expanddims|contiguous"
-    r"|^copy|^memcopy|^memcpy|^clone$|^view$|^t$|^identity$",
+    r"|^copy|^memcopy|^memcpy|^clone$|^cont$|^cpy$|^view$|^t$|^identity$",
     "elementwise": r"elu|sigmoid|logistic|tanh|swish|silu|mish|activation|eltwise|elementwise|pointwise|^pwn"
+    r"|glu$"
     r"|^(qlinear)?(add|sum|sub|mul|div|pow|sqrt|rsqrt|erf|exp|neg|abs|clip|clamp|scale|subgraph)(tract|tiply|ide|ition)?$",
 }
 _QUANTISER_ENDING = re.compile(r"_quant(_scales_mul|_output_scale_mul|_bias_add)?$")

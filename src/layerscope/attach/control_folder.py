@@ -15,8 +15,10 @@ from layerscope.service.threads import pause
 VARIABLE = "LAYERSCOPE_PROFILE"
 
 State = Literal["recording", "paused", "ended"]
+OwnPart = Literal["none", "open", "finished"]
+"""Whether a process writes a part of the capture for itself, as a Python process does."""
 
-_WRITER_PREFIX = "writing-"
+_WRITER_PREFIX, _FINISHED_PREFIX = "writing-", "finished-"
 _BOOT_FOLDER = str(Path(__file__).parent / "boot")
 _LONGEST_WAIT_SECONDS = 10.0
 
@@ -38,6 +40,7 @@ class ControlFolder:
         self._state = self._folder / "state"
         self._removal = ExitStack()
         self.replay_folder = self._folder / "replays"
+        self.native_folder = self._folder / "native"
 
     @classmethod
     def create(cls, settings: Settings) -> Self:
@@ -47,6 +50,7 @@ class ControlFolder:
             try:
                 (folder / "settings").write_text(json.dumps(settings, default=os.fspath))
                 control._state.touch()
+                control.native_folder.mkdir()
             except OSError as error:
                 raise OutputError(
                     f"Cannot write in {folder.parent}: {error.strerror}. Set TMPDIR to a folder with room."
@@ -87,8 +91,14 @@ class ControlFolder:
 
     def leave(self) -> None:
         with suppress(OSError):
-            (self._folder / f"{_WRITER_PREFIX}{os.getpid()}").unlink()
+            mark = self._folder / f"{_WRITER_PREFIX}{os.getpid()}"
+            mark.rename(self._folder / f"{_FINISHED_PREFIX}{os.getpid()}")
         set_in_use(self._folder, False)
+
+    def own_part(self, pid: int) -> OwnPart:
+        if (self._folder / f"{_WRITER_PREFIX}{pid}").exists():
+            return "open"
+        return "finished" if (self._folder / f"{_FINISHED_PREFIX}{pid}").exists() else "none"
 
     def anyone_joined(self) -> bool:
         return (self._folder / "joined").exists()

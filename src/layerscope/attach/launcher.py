@@ -1,4 +1,4 @@
-"""Runs a program as it is, with every Python process in it recorded."""
+"""Runs a program as it is, and records its Python processes and its native engines."""
 
 import os
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from layerscope.armnn.client.connect import Connect
 from layerscope.attach.command import check_command, start_command
 from layerscope.attach.control_folder import ControlFolder
 from layerscope.attach.in_process import make_settings
+from layerscope.attach.native.preload import why_nothing_was_recorded
+from layerscope.attach.native.recording import recording_native
 from layerscope.attach.signals import passing_on_signals
 from layerscope.engine.schedule import LayerSchedule
 from layerscope.errors import FormatError
@@ -21,10 +23,6 @@ from layerscope.runtime.registry import BackendRegistry
 from layerscope.service.sinks import CaptureFile
 
 _LARGEST_IDLE_CAPTURE_BYTES = 1 << 20
-_NO_PYTHON = (
-    "No Python process took part. Python's options -E, -I and -S keep layerscope out, and so does a "
-    "launcher that clears the environment. For a program that is built on Arm NN, use: layerscope listen"
-)
 
 
 class Outcome(NamedTuple):
@@ -52,8 +50,11 @@ def record_program(
                 if put_back:
                     put_back()
                 return Outcome(_run(command, {}), None, [])
-            status = _run(command, control.environment())
-            warnings = control.refusals() or ([] if control.anyone_joined() else [_NO_PYTHON])
+            with recording_native(control, path, schedule, connect) as native:
+                status = _run(command, control.environment() | native.variables)
+            warnings = control.refusals()
+            if not (warnings or control.anyone_joined() or native.met_an_engine):
+                warnings.append(why_nothing_was_recorded(command))
             if put_back and status > 0 and _did_no_work(path):
                 warnings.append(f"The program failed before its first inference or scope, so {path} is kept.")
                 path = _move_to_numbered_name(path)

@@ -1,5 +1,6 @@
 """Inference engines that no backend can see into. A report that lacks their layers must say why."""
 
+import os
 from collections.abc import Callable
 from types import ModuleType
 
@@ -26,10 +27,14 @@ OPAQUE_ENGINES = {
     "tvm": "TVM",
 }
 """By the module that a program imports."""
+_ON_NATIVE_ENGINES = ("llama_cpp", "sherpa_onnx")
+"""These load llama.cpp or ONNX Runtime as a shared library, which the shim that `record` preloads can see."""
 
 
 def announce(name: str, module: ModuleType, note: Callable[[str], None]) -> list[Undo]:
     """Call `note` with one sentence, now or when the engine is first used."""
+    if name in _ON_NATIVE_ENGINES and os.environ.get("LAYERSCOPE_NATIVE"):
+        return []
     text = (
         f"The program loaded {OPAQUE_ENGINES[name]}, which layerscope cannot see into, "
         "so its inferences and layers are not listed."

@@ -64,7 +64,8 @@ def recognise(capture: CaptureData, network: Network) -> Steps | None:
         previous.append(before)
         is_decode.append(decodes)
         latest.add(position)
-    if not any(is_decode) and not (steps and np.any(capture.requests["network"] == network.id)):
+    is_stated = rows["stated_phase"].any() or (steps and np.any(capture.requests["network"] == network.id))
+    if not (any(is_decode) or is_stated):
         return None
     return Steps(
         rows=rows, request=np.array(request), previous=np.array(previous), is_decode=np.array(is_decode)

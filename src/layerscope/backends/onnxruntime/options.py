@@ -15,7 +15,7 @@ _SETTERS = {
 }
 _RUN_ATTRIBUTES = ("log_severity_level", "log_verbosity_level", "logid", "only_execute_path_to_fetches")
 # These entries make a session write files, which are the program's.
-_WRITES_FILES = (
+WRITES_FILES = (
     "ep.context",
     "session.collect_node_memory_stats",
     "session.debug_",
@@ -68,7 +68,7 @@ class OptionCopies:
 
     def _replayed(self, original: Any, copy: Any) -> Any:
         for call in self._calls.get(id(original), ()):
-            if not str(call.argument(0, "config_key")).startswith(_WRITES_FILES):
+            if not str(call.argument(0, "config_key")).startswith(WRITES_FILES):
                 call.function(copy, *call.arguments, **call.named)
         return copy
 

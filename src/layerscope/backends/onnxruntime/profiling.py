@@ -5,11 +5,12 @@ import re
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.sessions import engine_release
-from layerscope.engine import Network
+from layerscope.engine import Network, span_at
 from layerscope.formats.profiles.onnxruntime.events import Event, EventReader, ParsedProfile
 
 _CHUNK_BYTES = 1 << 20
@@ -23,7 +24,9 @@ _decode_events = msgspec.json.Decoder(list[Event]).decode
 class ProfileReader:
     """Reads one model's profiles, in which its layers keep their positions."""
 
-    def __init__(self, knowledge: GraphKnowledge) -> None:
+    def __init__(self, knowledge: GraphKnowledge, release: tuple[int, ...] = ()) -> None:
+        """`release` is that of the engine that wrote them, if it is not the one that Python imports."""
+        self._release = release or engine_release()
         self._knowledge, self._events = knowledge, EventReader()
 
     def read(self, path: Path, origin_ns: int, network: Network) -> tuple[ParsedProfile, Network]:
@@ -33,10 +36,22 @@ class ProfileReader:
             while lines := stream.read(_CHUNK_BYTES) + stream.readline():
                 if network.threads is None and (pool := _THREAD_POOL.search(lines)):
                     network = replace(network, threads=1 + (pool[1] or b"").count(b"num_run"))
-                if engine_release() < _ESCAPES_NAMES:
+                if self._release < _ESCAPES_NAMES:
                     lines = _NAME.sub(
                         lambda name: json.dumps(name[1].decode(errors="replace")).encode(), lines
                     )
                 self._events.add(_decode_events(b"[%b]" % lines.strip(b"[],\r\n")))
         profile = self._events.take(origin_ns)
         return profile, self._knowledge.describe(network, self._events, profile)
+
+
+def inference_numbers(profile: ParsedProfile, runs: list[tuple[int, int, int, int]]) -> list[int]:
+    """The number of our inference around each of the engine's runs, or -1 if it failed or was a parent's."""
+    thread, start, end, number = np.array(runs).T
+    middles = profile.inferences["start"] + profile.inferences["duration"] // 2
+    numbers = np.full(len(middles), -1)
+    for each in np.unique(thread):
+        ours, theirs = np.flatnonzero(thread == each), np.flatnonzero(profile.inferences["track"] == each)
+        around = span_at(middles[theirs], start[ours], (end - start)[ours])
+        numbers[theirs] = np.append(number[ours], -1)[around]
+    return list(numbers.tolist())

@@ -12,9 +12,9 @@ from layerscope.backends.onnxruntime import per_run
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.feeds import Feeds, feed_of
 from layerscope.backends.onnxruntime.options import OptionCopies
-from layerscope.backends.onnxruntime.profiling import ProfileReader
+from layerscope.backends.onnxruntime.profiling import ProfileReader, inference_numbers
 from layerscope.backends.onnxruntime.sessions import CPU, LEVELS, describe_session
-from layerscope.engine import Call, Table, WatchedModel, Watcher, named_after, offset_to_monotonic, span_at
+from layerscope.engine import Call, Table, WatchedModel, Watcher, named_after, offset_to_monotonic
 from layerscope.formats.profiles.onnxruntime.events import ParsedProfile
 from layerscope.formats.scratch import scratch_folder
 from layerscope.graph import Tensor
@@ -102,7 +102,9 @@ class WatchedSession(WatchedModel):
             return
         # At once, since the program may be about to move or remove the file.
         if profile := self._read(Path(path), origin_ns + offset_to_monotonic()):
-            self.add_layers(profile.executions[profile.executions["inference"] >= 0], _numbers(profile, runs))
+            self.add_layers(
+                profile.executions[profile.executions["inference"] >= 0], inference_numbers(profile, runs)
+            )
 
     def _run_under_programs_profiler(
         self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any]
@@ -139,15 +141,3 @@ class WatchedSession(WatchedModel):
             self.replay_later(
                 call, self._model, lambda: {name: each.copy() for name, each in feed.items()}, options
             )
-
-
-def _numbers(profile: ParsedProfile, runs: list[tuple[int, int, int, int]]) -> list[int]:
-    """The number of our inference around each of the engine's runs, or -1 if it failed or was a parent's."""
-    thread, start, end, number = np.array(runs).T
-    middles = profile.inferences["start"] + profile.inferences["duration"] // 2
-    numbers = np.full(len(middles), -1)
-    for each in np.unique(thread):
-        ours, theirs = np.flatnonzero(thread == each), np.flatnonzero(profile.inferences["track"] == each)
-        around = span_at(middles[theirs], start[ours], (end - start)[ours])
-        numbers[theirs] = np.append(number[ours], -1)[around]
-    return list(numbers.tolist())

@@ -60,7 +60,9 @@ def command(
     connect: Connect | None,
     **view: Any,
 ) -> None:
-    """Profile an unmodified Python program: layerscope record -- python app.py
+    """Profile an unmodified program: layerscope record -- python app.py
+
+    It may also be a native one that uses ONNX Runtime or llama.cpp: layerscope record -- ./app
 
     The program keeps its streams, signals and exit status. The report goes to standard error.
     """
