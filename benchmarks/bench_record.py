@@ -30,7 +30,6 @@ from PIL import Image
 
 import layerscope as ls
 from layerscope.api.readers import read_profile
-from layerscope.engine.schedule import LayerSchedule
 
 from support.command import command_line
 from support.models import onnx_model
@@ -99,14 +98,11 @@ def move_to(cores, processes):
 
 
 def steady_cost(capture, what, script, seconds):
-    """After layer detail. With no spare core, a program and its profiler share one while the others wait."""
+    """With no spare core, a program and its profiler share one core while the other programs wait."""
     commands = {"plain": [sys.executable, *script], **under_each_profiler(capture, script)}
     programs = {name: psutil.Popen(command, **PIPES) for name, command in commands.items()}
     for program in programs.values():
-        one_turn(program, 1)
-    time.sleep(LayerSchedule.seconds)
-    for program in programs.values():
-        one_turn(program, 3)
+        one_turn(program, 5)
     families = {name: [each, *each.children(recursive=True)] for name, each in programs.items()}
     first, *others = cores = sorted(os.sched_getaffinity(0))
     for case, working, waiting in (("a spare core", cores, cores), ("no spare core", [first], others)):
@@ -131,11 +127,35 @@ def steady_cost(capture, what, script, seconds):
 
 
 def resnet_beside_peers(capture):
-    steady_cost(capture, "a ResNet-50 loop", [PROGRAMS / "turns.py", onnx_model("resnet50")], 40)
+    steady_cost(capture, "a ResNet-50 loop", [PROGRAMS / "turns.py", onnx_model("resnet50")], 28)
 
 
 def python_beside_peers(capture):
-    steady_cost(capture, "a Python loop", [PROGRAMS / "turns.py", onnx_model("squeezenet"), "python"], 25)
+    steady_cost(capture, "a Python loop", [PROGRAMS / "turns.py", onnx_model("squeezenet"), "python"], 15)
+
+
+def cpu_beside_the_program(capture):
+    """The profiler's own threads and processes. Unlike elapsed time, this is steady on a noisy machine."""
+    for what, script, calls in (
+        ("a ResNet-50 loop", [PROGRAMS / "turns.py", onnx_model("resnet50")], 80),
+        ("a Python loop", [PROGRAMS / "turns.py", onnx_model("squeezenet"), "python"], 400),
+    ):
+        for name in ("record", "py-spy"):
+            program = psutil.Popen(under_each_profiler(capture, script)[name], **PIPES)
+            one_turn(program, 20)
+            before, elapsed, after = cpu_ns(program), calls * one_turn(program, calls), cpu_ns(program)
+            *others, _ = sorted(after[thread] - before.get(thread, 0) for thread in after)
+            shares = [100 * each / 1e9 / elapsed for each in reversed(others) if each]
+            title, target = f"{name}'s own threads use, beside {what}", 2 if name == "record" else None
+            detail = " + ".join(f"{share:.2f}" for share in shares)
+            harness.result(title, sum(shares), at_most=target, unit="% of a core", detail=detail)
+            program.communicate()
+
+
+def cpu_ns(program):
+    family = program, *program.children(recursive=True)
+    files = (file for each in family for file in Path(f"/proc/{each.pid}/task").glob("*/schedstat"))
+    return {file: int(file.read_text().split()[0]) for file in files}
 
 
 def times_by_function(profiler, capture):
@@ -241,7 +261,16 @@ def busy_then_killed(capture):
     harness.result("growth of resident memory", growths[0] / 1e6, at_most=10, unit="MB", detail="in 4 s")
 
 
-PARTS = resnet, resnet_beside_peers, python_beside_peers, function_times, server, tiny_calls, busy_then_killed
+PARTS = (
+    resnet,
+    resnet_beside_peers,
+    python_beside_peers,
+    cpu_beside_the_program,
+    function_times,
+    server,
+    tiny_calls,
+    busy_then_killed,
+)
 
 if __name__ == "__main__":
     parts = {each.__name__: each for each in PARTS}
