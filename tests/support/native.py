@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from layerscope.attach.native.preload import find_shim
+
 from support.models import CACHE
 from support.needs import lacking, need_module, need_program
 
@@ -22,6 +24,8 @@ def engine_file(pattern):
     need_program("gcc")
     if sys.platform != "linux":
         pytest.skip("native programs are recorded only on Linux", allow_module_level=True)
+    if not find_shim():
+        lacking("the shim for native programs is not built: install the package again")
     if found := sorted(ENGINES.glob(pattern)):
         return found[0]
     reason = f"{ENGINES} has no {pattern}: install micromamba, and run .ci/native-engines"

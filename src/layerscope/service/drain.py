@@ -39,6 +39,7 @@ class Drain:
         """`forward` gets each batch before the sinks do, and must not block."""
         self.recording = True
         """If not, only definitions pass."""
+        self.period = DRAIN_SECONDS
         self._sinks, self._router, self._forward = list(sinks), router, forward
         self._backlog = Backlog("they came faster than the capture could be written")
         self._sources: list[Source] = []
@@ -75,7 +76,7 @@ class Drain:
             waiter = None
             # A turn's own time counts: beside a program that holds the GIL, it is most of the period.
             with suppress(Empty):
-                waiter = self._bell.get(timeout=max(began + DRAIN_SECONDS - monotonic(), 0))
+                waiter = self._bell.get(timeout=max(began + self.period - monotonic(), 0))
             last, began = self._stopping, monotonic()
             if (last or waiter or began >= samples_due) and self._router.catch_up():
                 samples_due = began + _SAMPLE_BATCH_SECONDS

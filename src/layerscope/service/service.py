@@ -95,6 +95,10 @@ class ProfilingService:
     def wake(self) -> None:
         self._drain.wake()
 
+    def drain_less_often(self, seconds: float) -> None:
+        """For an owner that calls `wake` whenever it has emitted something. Each idle turn costs time."""
+        self._drain.period = seconds
+
     def flush(self) -> None:
         """Wait, for a bounded time, until backends know of all changes and the sinks have a fresh sample."""
         if not self.closed:

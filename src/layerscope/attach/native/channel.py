@@ -33,7 +33,7 @@ GRAPH_TENSOR = np.dtype(
     ]
 )
 
-_HEADER_BYTES, _RUN_RING_BYTES, _MESSAGE_RING_BYTES = 4096, 4 << 20, 8 << 20
+_HEADER_BYTES, _RUN_RING_BYTES, _MESSAGE_RING_BYTES = 4096, 8 << 20, 8 << 20
 _RUN_RING, _MESSAGE_RING, _LAST_READ = 0, 3, 6
 """Positions among the header's words. A ring has three: bytes written, bytes read and records dropped."""
 _MESSAGE_HEADER = struct.Struct("3I")
@@ -87,16 +87,14 @@ class Channel:
         return Delivery(list(_split(messages)), np.frombuffer(runs, RUN), self._dropped - before)
 
     def has_ended(self) -> bool:
-        """The lock is asked as well, since a process in a container gives an id that means nothing here."""
+        """Neither sign is enough: a container's process ids mean nothing here, and NFS drops such locks."""
         import fcntl
 
-        if is_alive(self.pid):
-            return False
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
             return False
-        return True
+        return not is_alive(self.pid)
 
     def close(self) -> None:
         """A process that outlives the profile then stops profiling at once."""

@@ -27,9 +27,9 @@ from layerscope.runtime.registry import BackendRegistry
 from layerscope.runtime.runtime import Runtime
 from layerscope.service.service import ProfilingService
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.2
 """Each poll may take a core from the program for a moment. A kill of us both loses one poll's worth."""
-_COUNTER_SECONDS = 0.25
+_COUNTER_SECONDS = 0.5
 _LONGEST_DELAY_SECONDS = 30.0
 """Slow work waits this long, so that a short program has ended before it starts."""
 _MODELS: dict[str, Callable[[Process, dict[str, str]], Model]] = {
@@ -52,7 +52,8 @@ class ProcessReader:
         released, self._released = self._released, []
         for message in messages:
             self._receive(message)
-        by_model = {int(runs["model"][rows[0]]): runs[rows] for rows in group_rows(runs["model"])}
+        groups = group_rows(runs["model"]) if len(runs) else ()
+        by_model = {int(runs["model"][rows[0]]): runs[rows] for rows in groups}
         for id in {*by_model, *released, *(each.model for each in messages)}:
             if id in self._models:
                 self._models[id].add_runs(by_model.get(id, runs[:0]))
@@ -149,6 +150,8 @@ class NativeReader:
             self._counters_due = monotonic() + min((monotonic() - self._newest_at) / 10, _COUNTER_SECONDS)
             for item in self._counters.sample():
                 self._runtime.service.emit(item)
+        if self._runtime:
+            self._runtime.service.wake()
 
     def _open(self, channel: Channel) -> None:
         self._counters.follow(channel.pid)
@@ -165,6 +168,8 @@ class NativeReader:
                 connector=connector_for(self._connect),
                 period_ms=1000 * _COUNTER_SECONDS,
             )
+            if not self._connect:
+                self._runtime.service.drain_less_often(2 * _POLL_SECONDS)
         return self._runtime.service
 
     def _later(self, job: Job) -> None:

@@ -171,6 +171,7 @@ static void forget_model(void *model) {
 }
 
 EXPORT void *llama_model_load_from_file(const char *path, ModelParameters parameters) {
+    open_channel(); /* Now, so that the reader sets itself up during the load and not during a step. */
     int64_t start = now_ns();
     void *model = REAL(llama_symbols[LOAD_MODEL], llama_model_load_from_file)(path, parameters);
     forget_model(model);

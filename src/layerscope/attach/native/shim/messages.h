@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-enum { HEADER_BYTES = 4096, RUN_RING_BYTES = 4 << 20, MESSAGE_RING_BYTES = 8 << 20 };
+enum { HEADER_BYTES = 4096, RUN_RING_BYTES = 8 << 20, MESSAGE_RING_BYTES = 8 << 20 };
 
 /* `written` and `read` count bytes since the start. What does not fit is counted in `dropped`. */
 typedef struct {
