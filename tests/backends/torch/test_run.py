@@ -1,6 +1,8 @@
 """Measuring modules, as `ls.run` does."""
 
 import copy
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -166,12 +168,21 @@ def test_a_release_without_a_private_function_is_refused_with_the_fix(monkeypatc
         measure(Small(), inputs=torch.rand(2, 8))
 
 
+def test_an_untested_release_that_crashes_in_a_trial_is_refused(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "3.0.0")
+    monkeypatch.setattr("layerscope.backends.torch.internals.try_internals", os.abort)
+    with pytest.raises(ModelError, match=r"PyTorch 3.0.0 cannot be profiled.*crashed in a trial"):
+        measure(Small(), inputs=torch.rand(2, 8))
+
+
 def test_a_release_whose_profiler_differs_is_refused_and_the_module_is_put_back(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "3.0.0")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path.cwd()))
     monkeypatch.setattr(torch.autograd.profiler.profile, "_start_trace", lambda self, new: None)
     monkeypatch.setattr(torch.autograd.profiler.profile, "_prepare_trace", lambda self: None)
     module, call = Small(), nn.Module.__call__
-    with pytest.raises(ModelError, match=r"PyTorch 3.0.0 cannot be profiled.*Install torch=="):
+    # The trial's own process has the real profiler, so the trial passes.
+    with pytest.raises(ModelError, match=r"PyTorch 3.0.0 cannot be profiled.*differs.*Install torch=="):
         measure(module, inputs=torch.rand(2, 8))
     assert module.training
     assert nn.Module.__call__ is call

@@ -1,14 +1,19 @@
 """The private parts of PyTorch that this backend needs. Any release may move or change them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 from pkgutil import resolve_name
 
 import torch
 
+from layerscope.engine import LoadOptions, try_in_subprocess
 from layerscope.errors import ModelError
 
 TESTED_VERSION = "2.13.0"
+
+_SAFE_VERSIONS = ("2.6.0", TESTED_VERSION)
+"""The backend's tests have run on these. Any other is first tried in a process that may crash."""
 
 _NEEDED = (
     "torch:_C._InferenceMode",
@@ -39,6 +44,23 @@ def check_internals() -> None:
             resolve_name(name)
         except (AttributeError, ImportError) as error:
             raise _unsupported(f"it has no {name.replace(':', '.')}") from error
+    is_safe = torch.__version__.partition("+")[0] in _SAFE_VERSIONS
+    if not is_safe and (failure := try_in_subprocess(try_internals, Path(torch._C.__file__))):
+        raise _unsupported(failure)
+
+
+def try_internals() -> None:
+    """The trial: profile a module that has buffers and submodules, in each mode, and put it back."""
+    from layerscope.backends.torch.executable import load
+
+    for mode in ("no_grad", "inference_mode"):
+        module = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+        with closing(load(module, LoadOptions(options={"mode": mode}))) as model:
+            for _ in range(2):  # The first run also follows tensors, which uses other internals.
+                model.run_profiled(model.bind(torch.ones(2, 2)))
+            model.collect(force=True)
+            if not model.network.layers:
+                raise ModelError("its profiler recorded no operator of a known module")
 
 
 @contextmanager
