@@ -18,7 +18,6 @@ OPAQUE_ENGINES = {
     "mlx.core": "MLX",
     "mxnet": "MXNet",
     "ncnn": "ncnn",
-    "onnxruntime_genai": "ONNX Runtime GenAI",
     "paddle": "PaddlePaddle",
     "rknnlite": "RKNN",
     "sherpa_onnx": "sherpa-onnx",

@@ -11,6 +11,7 @@ from layerscope.engine.patches import ObjectMap, Patches
 from layerscope.engine.trial import try_in_subprocess
 from layerscope.engine.watched_model import WatchedModel
 from layerscope.engine.watching import Call, Watcher
+from layerscope.records.generation import Activity
 from layerscope.records.lookup import Column, group_rows, span_at
 from layerscope.records.nesting import NO_PARENT, parents
 from layerscope.records.network import Averages, Layer, LayerAverage, Network, ProfilerCost
@@ -18,6 +19,7 @@ from layerscope.records.tables import Table, make_executions
 from layerscope.runtime.backend import LoadOptions
 from layerscope.runtime.call_log import CallLog, LayerCall
 from layerscope.runtime.executable import Executable, TimedRun
+from layerscope.runtime.generation import Request, Step, new_stream
 from layerscope.runtime.inputs import (
     InputRequest,
     Inputs,
@@ -31,6 +33,7 @@ from layerscope.service.clocks import offset_to_monotonic
 
 __all__ = [
     "NO_PARENT",
+    "Activity",
     "Averages",
     "Call",
     "CallLog",
@@ -48,6 +51,8 @@ __all__ = [
     "ObjectMap",
     "Patches",
     "ProfilerCost",
+    "Request",
+    "Step",
     "Table",
     "TimedRun",
     "WatchedModel",
@@ -59,6 +64,7 @@ __all__ = [
     "group_rows",
     "make_executions",
     "named_after",
+    "new_stream",
     "offset_to_monotonic",
     "parents",
     "read_inputs",

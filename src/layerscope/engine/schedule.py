@@ -15,6 +15,7 @@ _SHORTEST_GAP, _USUAL_GAP, _RUNS_PER_GAP = 2, 25, 10
 """The mean gap between profiled runs is a tenth of the runs so far, between those two limits."""
 _ROWS_BEFORE_THINNING = 500_000
 _FIXED_SAMPLES = 2
+_CONTEXT_GROWTH, _SHORT_CONTEXT = 4, 32
 _NEVER = sys.maxsize
 
 
@@ -69,6 +70,8 @@ class RandomRuns:
     every run is as likely as the next and the choice cannot fall in step with the program's own period.
     """
 
+    _shortest_gap = _SHORTEST_GAP
+
     def __init__(self, budget: Budget) -> None:
         self.countdown = 0
         """The runs to pass over before `choose` is called. The caller counts it down."""
@@ -89,12 +92,36 @@ class RandomRuns:
 
     def _draw_gap(self) -> int:
         budget = self._budget
-        mean = min(max(self._runs / _RUNS_PER_GAP, _SHORTEST_GAP), _USUAL_GAP)
+        mean = min(max(self._runs / _RUNS_PER_GAP, self._shortest_gap), _USUAL_GAP)
         # Memory then grows only with the square root of a long program's runs.
         mean *= max(budget.rows / _ROWS_BEFORE_THINNING, 1)
         runs_per_second = self._runs / max(monotonic() - self._began, 1e-6)
         mean = max(mean, -budget.balance() / _BUDGET_SHARE * runs_per_second)
         return int(budget.random.expovariate(-math.log1p(-1 / mean)))
+
+
+class DecodeSteps(RandomRuns):
+    """Chooses among a language model's steps, whose work grows with their context.
+
+    The first step is cold, so the second is chosen. So is one whose context is four times the longest chosen.
+    """
+
+    _shortest_gap = _USUAL_GAP
+
+    def __init__(self, budget: Budget) -> None:
+        super().__init__(budget)
+        self.countdown = self._samples = _FIXED_SAMPLES - 1
+        self._context = self._longest_chosen = 0
+
+    def see_context(self, context: int) -> None:
+        self._context = context
+        if self._longest_chosen and context >= _CONTEXT_GROWTH * self._longest_chosen:
+            self._runs -= self.countdown
+            self.countdown = 0
+
+    def choose(self) -> bool:
+        self._longest_chosen = max(self._longest_chosen, self._context, _SHORT_CONTEXT)
+        return super().choose()
 
 
 class FirstRuns:

@@ -5,18 +5,20 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from time import thread_time
+from time import monotonic_ns, thread_time
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from layerscope.engine.replay import ReplayRequests
-from layerscope.engine.schedule import FirstRuns, RandomRuns
+from layerscope.engine.schedule import DecodeSteps, FirstRuns, RandomRuns
 from layerscope.engine.watching import Arguments, Call, Function, Named, Watcher
 from layerscope.recorder.core import core
+from layerscope.records.generation import Activity
 from layerscope.records.network import Averages, Network, Tensor
 from layerscope.records.tables import NO_INFERENCE, Table
+from layerscope.runtime.generation import Step, record_step
 from layerscope.runtime.inputs import MOST_SHAPES
 from layerscope.runtime.model_files import file_sha256
 from layerscope.runtime.unwatched import unwatched
@@ -107,6 +109,47 @@ class WatchedModel:
             with self.watcher.guard:
                 self._finish(call, _Shape(tag, chooser), seconds)
 
+    def run_step(
+        self,
+        call: Call,
+        step: Step,
+        complete: Callable[[Call, Step], object],
+        *,
+        may_profile: bool = True,
+        is_slowed: bool = False,
+    ) -> Any:
+        """Like `run`, for a forward pass of a language model. `complete` adds what its result shows.
+
+        `is_slowed` marks a pass under a profiler of the program's own.
+        """
+        guard, generating, shape, is_profiled = self.watcher.guard, self.watcher.generating, None, False
+        began_ns, began = monotonic_ns(), thread_time()
+        with guard:
+            generating._begin(step)
+            call.step, shape = step, self._shape_of_step(call, step)
+            shape.chooser.countdown -= may_profile
+            if may_profile and shape.chooser.countdown < 0 and self._chooses(shape.chooser):
+                is_profiled = self._step(self.start_profiler, call)
+        seconds = thread_time() - began
+        try:
+            return call.make()
+        finally:
+            with guard:
+                number = NO_INFERENCE
+                if shape and is_profiled:
+                    number = self._finish(call, shape, seconds)
+                    generating.spend(Activity.LAYERSCOPE, began_ns, call.start_ns)
+                elif shape and call.end_ns:
+                    number = self._log.record_inference(call.start_ns, call.end_ns, is_slowed, shape.tag)
+                if call.end_ns:
+                    complete(call, step)
+                    record_step(self._log, step, call.start_ns, call.end_ns, number)
+                    generating._end(self._log)
+                    if is_profiled:
+                        generating.spend(Activity.LAYERSCOPE, call.end_ns, end_ns := monotonic_ns())
+                        if step.request:
+                            step.request.sampling_began_ns = end_ns
+
     def record(self, call: Call, *, profiled: bool = False) -> int:
         """Record a run that did not go through `run`, such as an asynchronous one, and return its number."""
         tag = self._find_shape(call.arguments, call.named).tag
@@ -149,6 +192,8 @@ class WatchedModel:
         self._shapes: dict[Hashable, _Shape] = {}
         self._seen_once: set[Hashable] = set()
         self._choosers: dict[Hashable, tuple[int, RandomRuns | FirstRuns]] = {}
+        self._step_tags: dict[tuple[int, int], ShapeTag] = {}
+        self._step_choosers: dict[Hashable, DecodeSteps] = {}
         self._reading = threading.Lock()
         self._replays = None
 
@@ -172,6 +217,23 @@ class WatchedModel:
             self._seen_once.add(key)
             return shape
         return _Shape(NO_SHAPE, self._chooser(NO_SHAPE, repeats=False))
+
+    def _shape_of_step(self, call: Call, step: Step) -> _Shape:
+        """A pass with an empty cache may be a plain inference, so it keeps its real input shapes."""
+        if not step.past and (shape := self._find_shape(call.arguments, call.named)).tag != NO_SHAPE:
+            return shape
+        if not (tag := self._step_tags.get((step.sequences, step.length))):
+            tag = self._log.tag_shape(step.inputs)
+            if len(self._step_tags) < _MOST_CACHED_SHAPES:
+                self._step_tags[step.sequences, step.length] = tag
+        if not step.past or not self._process.schedule.is_random:
+            return _Shape(tag, self._chooser(tag, repeats=False))
+        key = step.sequences.bit_length(), step.length.bit_length()
+        chooser = self._step_choosers.get(key) or self._step_choosers.setdefault(
+            key, DecodeSteps(self._process.budget)
+        )
+        chooser.see_context(step.context)
+        return _Shape(tag, chooser)
 
     def _chooser(self, tag: ShapeTag, *, repeats: bool) -> RandomRuns | FirstRuns:
         """Shapes within a factor of two in size share one, unless a report will show them separately."""
@@ -201,15 +263,16 @@ class WatchedModel:
         with core.scope(self.scope_name or ""), self._process.own_work():
             yield
 
-    def _finish(self, call: Call, shape: _Shape, seconds: float) -> None:
+    def _finish(self, call: Call, shape: _Shape, seconds: float) -> int:
+        """Returns the run's number."""
         began = thread_time()
         self._step(self.stop_profiler, call)
         if not call.end_ns:
             shape.chooser.countdown = 0  # The run has failed, so the next one takes its place.
-            return
+            return NO_INFERENCE
         number = self._log.record_inference(call.start_ns, call.end_ns, True, shape.tag)
         # Only the times and the backend's data are kept, so that the program's tensors can be freed.
-        kept = Call(id, (), {}, call.start_ns, call.end_ns, data=call.data)
+        kept = Call(id, (), {}, call.start_ns, call.end_ns, data=call.data, step=call.step)
         seconds, is_charged = seconds + thread_time() - began, shape.chooser.is_charged
 
         def read() -> None:
@@ -227,6 +290,7 @@ class WatchedModel:
 
         is_long = self._last_rows > _MOST_ROWS_READ_AT_ONCE
         self.watcher.later(read) if self.reads_in_background and is_long else read()
+        return number
 
     def _add_hash(self) -> None:
         # The program may have removed the file once it was loaded.

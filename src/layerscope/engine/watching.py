@@ -7,14 +7,18 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import monotonic_ns
 from types import TracebackType
 from typing import Any, Protocol
 
+from layerscope.engine.pass_through import EndRequest, as_activity, as_request
 from layerscope.engine.patches import Patches
 from layerscope.engine.schedule import Budget, LayerSchedule
+from layerscope.records.generation import Activity
 from layerscope.records.network import Network
+from layerscope.runtime.generation import Generating, Step
 from layerscope.runtime.unwatched import unwatched
 from layerscope.service.network_log import NetworkLog
 from layerscope.service.threads import start_thread
@@ -45,6 +49,8 @@ class Call:
     result: Any = None
     data: Any = None
     """For the backend to keep what it needs from one step of profiling to the next."""
+    step: Step | None = None
+    """If the call is a forward pass of a language model."""
 
     def argument(self, position: int, name: str) -> Any:
         """None if it was not given."""
@@ -98,7 +104,9 @@ class Watcher:
         self._process, self._patches = process, Patches()
         self.guard = Guard(process.note)
         """Put a hook's work inside `with watcher.guard:`, so that an error costs only the profile."""
+        self.generating = Generating()
         self.at_close(self._patches.undo)
+        self.after_fork(self.generating._forget_model)
 
     @property
     def is_watching(self) -> bool:
@@ -128,6 +136,14 @@ class Watcher:
             return hook
 
         self._patches.wrap(owner, name, hooked)
+
+    def time_requests(self, owner: Any, name: str, end: EndRequest) -> None:
+        """Make each call of a function a Request, to which the passes inside it belong. `end` must end it."""
+        self._patches.wrap(owner, name, partial(as_request, self, end))
+
+    def time_activity(self, owner: Any, name: str, activity: Activity) -> None:
+        """Record each call of a function as work between a language model's passes."""
+        self._patches.wrap(owner, name, partial(as_activity, self, activity))
 
     def hook(
         self,

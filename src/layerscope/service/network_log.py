@@ -63,6 +63,7 @@ class NetworkLog(RunLog):
         self.network, self._emit = network, emit
         self._layers: list[tuple[Table | Averages, Sequence[int]]] = []
         self._layer_rows = 0
+        self._generation_rows: deque[tuple[np.dtype[np.void], tuple[Any, ...]]] = deque()
         self._tracks: set[int] = set()
         self._made_in_tasks: dict[int, tuple[int, int]] = {}
         self._plain_track = _NO_TRACK
@@ -137,12 +138,25 @@ class NetworkLog(RunLog):
             for item in self.poll():
                 self._emit(item)
 
+    def record_row(self, dtype: np.dtype[np.void], row: tuple[Any, ...]) -> None:
+        """Add a row to one of the generation tables. A finaliser may call this."""
+        if not self._paused:
+            self._generation_rows.append((dtype, row))
+        if self.closed or len(self._generation_rows) > MOST_WAITING_ROWS:
+            for item in self.poll():
+                self._emit(item)
+
     def poll(self) -> list[Item]:
         """Take the rows that are waiting: runs first, since a live peer needs them before their layers."""
         with self._lock:
             layers, self._layers, self._layer_rows = self._layers, [], 0
+            others: dict[np.dtype[np.void], list[tuple[Any, ...]]] = {}
+            for _ in range(len(self._generation_rows)):
+                dtype, row = self._generation_rows.popleft()
+                others.setdefault(dtype, []).append(row)
             rows, lost = self._take()
         items: list[Item] = [np.frombuffer(rows, INFERENCES)] if rows else []
+        items += [np.array(each, dtype) for dtype, each in others.items()]
         if lost:
             items.append(Loss(events=lost, reason="inferences came faster than they could be written"))
         return items + [self._numbered(times, numbers) for times, numbers in layers]

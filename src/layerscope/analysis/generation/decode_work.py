@@ -61,13 +61,17 @@ class DecodeWork:
     @cached_property
     def is_attention(self) -> Column:
         """The layers that read or extend the cache. The projections around them are not counted."""
-        kinds = np.array(layer_kinds(self.layers, ()))
-        ran = self.time_ns.any(axis=0)
-        found: Column = np.isin(kinds, ("attention", "softmax")) & ran
-        if not np.any((kinds == "attention") & ran):
+        kinds, ran = np.array(layer_kinds(self.layers, ())), self.time_ns.any(axis=0)
+        modules = np.array([layer.module or "" for layer in self.layers])
+        is_product, is_fused = (kinds == "matmul") & ran, bool(np.any((kinds == "attention") & ran))
+        core = (kinds == ("attention" if is_fused else "softmax")) & ran
+        found: Column = core | (np.isin(modules, modules[core]) & (modules != ""))
+        if is_fused:
+            found &= ~is_product
+        elif not np.any(found & is_product):
             # Attention that is spelled out has a matrix product on each side of its softmax.
-            products = np.flatnonzero((kinds == "matmul") & ran)
-            after = np.searchsorted(products, np.flatnonzero(found))
+            products = np.flatnonzero(is_product)
+            after = np.searchsorted(products, np.flatnonzero(core))
             after = after[(after > 0) & (after < len(products))]
             found[products[after]] = found[products[after - 1]] = True
         if self.uses_cache:

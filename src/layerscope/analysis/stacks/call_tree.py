@@ -60,9 +60,13 @@ def call_tree(
             key = id(node), place.network
             in_models[key] = node, in_models.get(key, (node, 0.0))[1] + time_us
     for (_, network), (node, time_us) in in_models.items():
+        generates = any(group.phase for group in networks[network].shape_groups)
         for layer in networks[network].layers:
             if layer.share:
-                name, op = layer.own_names[0], (layer.op or "").removeprefix("aten::")
+                name, op = (
+                    layer.role if generates else layer.own_names[0],
+                    (layer.op or "").removeprefix("aten::"),
+                )
                 name = f"{name} ({op})" if name and op else name or op or "(unnamed)"
                 node.children[Step("layer", name)].time_us += time_us * layer.share
     return list(_depth_first(root, least_share * root.time_us))

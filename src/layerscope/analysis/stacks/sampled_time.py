@@ -20,7 +20,7 @@ _LOADERS = ("__init__", "compile_model", "read_model")
 _CALL_FROM_C = "<interpreter trampoline>"
 """Python 3.12 has a frame of this name wherever C code calls a Python function."""
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
-_PASS_THROUGH_FILES = ("decorating.py",)
+_PASS_THROUGH_FILES = ("decorating.py", "pass_through.py")
 """Our wrappers in these files only call the program's function, so the time under them is the program's."""
 
 

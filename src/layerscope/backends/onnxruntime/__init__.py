@@ -10,7 +10,7 @@ from layerscope.errors import ModelError
 
 class OnnxRuntimeBackend(EngineBackend):
     id = "onnxruntime"
-    engine_modules = ("onnxruntime",)
+    engine_modules = ("onnxruntime", "onnxruntime_genai")
 
     def accepts(self, model: Any) -> bool:
         return isinstance(model, Path) and model.suffix.lower() in (".onnx", ".ort")
@@ -23,6 +23,11 @@ class OnnxRuntimeBackend(EngineBackend):
         return load_model(model, options)
 
     def watch(self, module: ModuleType, watcher: Watcher) -> None:
-        from layerscope.backends.onnxruntime.hooks import Hooks
+        if module.__name__ == "onnxruntime":
+            from layerscope.backends.onnxruntime.hooks import Hooks
 
-        Hooks(module, watcher)
+            Hooks(module, watcher)
+        else:
+            from layerscope.backends.onnxruntime.genai.hooks import GenaiHooks
+
+            GenaiHooks(module, watcher)

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from layerscope.backends.onnxruntime.lineage import Lineage, trace_lineage
 from layerscope.backends.onnxruntime.source_index import possible_origins
-from layerscope.engine import NO_PARENT, Layer, Network
+from layerscope.engine import NO_PARENT, Column, Layer, Network
 from layerscope.formats.models.onnx import DOMAIN
 from layerscope.formats.models.onnx.kinds import BLOCKED_DOMAIN, kind_of
 from layerscope.formats.profiles.onnxruntime import events
-from layerscope.graph import Graph, Node, Tensor, Work, count_work
+from layerscope.graph import Attention, Graph, Node, Tensor, Work, count_work
 
 _MOST_ATTRIBUTE_ITEMS = 8
 _MOST_CACHED_CALLS = 20_000
@@ -37,7 +37,11 @@ class GraphKnowledge:
         self._work = lru_cache(_MOST_CACHED_CALLS)(self._count_work)
 
     def describe(
-        self, network: Network, reader: events.EventReader, profile: events.ParsedProfile
+        self,
+        network: Network,
+        reader: events.EventReader,
+        profile: events.ParsedProfile,
+        context: Column | int | None = None,
     ) -> Network:
         """Give the network its layers and connections, and fill in the profile's MACs and bytes."""
         if len(network.layers) != len(reader.layers) or not self._placed:
@@ -54,7 +58,18 @@ class GraphKnowledge:
         work = [self._work(call, reader.layers[call.layer].op or "") for call in profile.calls]
         columns = np.array(work, np.float64).reshape(-1, 2)[profile.call_of_execution].T
         profile.executions["macs"], profile.executions["bytes"] = columns
+        if context is not None:
+            self._count_fixed_caches(profile, context)
         return network
+
+    def _count_fixed_caches(self, profile: events.ParsedProfile, context: Column | int) -> None:
+        """The shape of a cache of fixed size does not show how much of it attention reads."""
+        rows = profile.executions
+        for row in np.flatnonzero(np.isnan(rows["macs"]) & (rows["inference"] >= 0)).tolist():
+            call = profile.calls[profile.call_of_execution[row]]
+            if call.layer in self._placed and isinstance(self._placed[call.layer][0].kind, Attention):
+                used = context if isinstance(context, int) else int(context[rows["inference"][row]])
+                rows["macs"][row], rows["bytes"][row] = np.array(self._work(call, "", used), np.float64)
 
     def _place(self, nodes: Sequence[events.Node]) -> Placed:
         """Find each layer's node in the graph. Owners come before the layers of their bodies."""
@@ -89,7 +104,7 @@ class GraphKnowledge:
             parameters=_parameters(node),
         )
 
-    def _count_work(self, call: events.Call, op: str) -> Work:
+    def _count_work(self, call: events.Call, op: str, context: int | None = None) -> Work:
         if call.layer not in self._placed:
             # Without the node's attributes and repacked weights, only "no products at all" is certain.
             return Work(
@@ -98,6 +113,8 @@ class GraphKnowledge:
         node, graph = self._placed[call.layer]
         inputs, reported = _all_inputs(node, graph, call.inputs), iter(call.outputs)
         outputs = [next(reported, None) if key else None for key in node.outputs]
+        if context is not None and isinstance(node.kind, Attention):
+            inputs, outputs = _with_used_cache(node.kind, inputs, context), outputs[:1]
         work = count_work(node.kind, inputs, outputs)
         if node.attributes.get(DOMAIN) != BLOCKED_DOMAIN or not (sources := self._lineage.sources.get(node)):
             return work
@@ -109,6 +126,19 @@ class GraphKnowledge:
         return (
             work._replace(macs=count_work(own.kind, [inputs[0], weights], outputs).macs) if weights else work
         )
+
+
+def _with_used_cache(kind: Attention, inputs: list[Tensor | None], context: int) -> list[Tensor | None]:
+    """As if the cache held only the positions before this pass."""
+    if kind.cache is None or not inputs[0] or not inputs[0].shape:
+        return inputs
+    past = max(context - inputs[0].shape[-2], 0)
+    return [
+        replace(each, shape=(*each.shape[:-2], past, each.shape[-1]))
+        if each and each.shape and at in (kind.cache, kind.cache + 1)
+        else each
+        for at, each in enumerate(inputs)
+    ]
 
 
 def _all_inputs(node: Node, graph: Graph, reported: Sequence[Tensor]) -> list[Tensor | None]:

@@ -18,6 +18,8 @@ class Feeds:
 
     def __init__(self, module: Any, watcher: Watcher) -> None:
         self._bound: ObjectMap[dict[str, Tensor]] = ObjectMap()
+        self._integers: ObjectMap[dict[str, Any]] = ObjectMap()
+        """The bound values that may be a decoder's masks or lengths. The binding keeps them alive too."""
         for method, value in (("bind_cpu_input", "arr_on_cpu"), ("bind_ortvalue_input", "ortvalue")):
             watcher.hook(module.IOBinding, method, after=partial(self._bind_value, value))
         watcher.hook(module.IOBinding, "bind_input", after=self._bind_memory)
@@ -28,17 +30,24 @@ class Feeds:
             return self.describe(arguments, named)
         return (
             *feed,
-            *[each.shape if type(each) is np.ndarray else _tensor("", each) for each in feed.values()],
+            *[each.shape if type(each) is np.ndarray else describe_value("", each) for each in feed.values()],
         )
 
     def describe(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Tensor, ...]:
         feed = feed_of(arguments, named)
         if isinstance(feed, Mapping):
-            return tuple(_tensor(name, value) for name, value in feed.items())
+            return tuple(describe_value(name, value) for name, value in feed.items())
         return tuple(self._bound.get(id(feed), {}).values())
 
+    def bound_values(self, binding: Any) -> dict[str, Any]:
+        """Its integer inputs, and a description of each other one."""
+        return self._bound.get(id(binding), {}) | self._integers.get(id(binding), {})
+
     def _bind_value(self, parameter: str, call: Call) -> None:
-        self._add(call, _tensor(call.argument(1, "name"), call.argument(2, parameter)))
+        binding, value = call.arguments[0], call.argument(2, parameter)
+        self._add(call, tensor := describe_value(call.argument(1, "name"), value))
+        if tensor.dtype in ("int32", "int64", "bool"):
+            (self._integers.get(id(binding)) or self._integers.put(binding, {}))[tensor.name] = value
 
     def _bind_memory(self, call: Call) -> None:
         dtype = call.argument(4, "element_type")
@@ -49,6 +58,7 @@ class Feeds:
 
     def _add(self, call: Call, tensor: Tensor) -> None:
         binding = call.arguments[0]
+        self._integers.get(id(binding), {}).pop(tensor.name, None)
         (self._bound.get(id(binding)) or self._bound.put(binding, {}))[tensor.name] = tensor
 
 
@@ -58,7 +68,9 @@ def feed_of(arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
     return next((each for each in given if isinstance(each, Mapping) or hasattr(each, "bind_input")), None)
 
 
-def _tensor(name: str, value: Any) -> Tensor:
+def describe_value(name: str, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
     if isinstance(value, np.ndarray):
         return describe_arrays({name: value})[0]
     if hasattr(value, "is_tensor") and value.is_tensor():

@@ -21,7 +21,7 @@ from layerscope.formats.models.onnx import read_graph, weight_bytes
 
 _REMOTE = "AzureExecutionProvider"
 """It is in the usual build, and takes no node of an ordinary model."""
-_MOST_WEIGHT_BYTES = 512 << 20
+MOST_WEIGHT_BYTES = 512 << 20
 """Loading a larger model twice, to learn how the engine optimises it, would delay the program too much."""
 
 
@@ -61,7 +61,7 @@ class Hooks:
             return
         source, optimised = read_graph(model), None
         # A second session on an accelerator could take minutes, or the last of its memory.
-        if self._asks_only_for_cpu(load) and (not source or weight_bytes(source) <= _MOST_WEIGHT_BYTES):
+        if self._asks_only_for_cpu(load) and (not source or weight_bytes(source) <= MOST_WEIGHT_BYTES):
             copy = self._options.of_session(options)
             copy.log_severity_level, copy.intra_op_num_threads = FATAL_ONLY, 1
             # Falling back to another provider would print to the program's output.
@@ -86,7 +86,7 @@ class Hooks:
         watched.describe(load_ns=load.end_ns - load.start_ns or None)
         if load.data and session.get_providers() == [CPU]:
             has_pool = session.get_session_options().intra_op_num_threads != 1
-            watched.describe(profiler_cost=_profiler_cost(has_pool))
+            watched.describe(profiler_cost=profiler_cost(has_pool))
 
     def _profile_ended(self, call: Call) -> None:
         if watched := self._sessions.get(id(session := call.arguments[0])):
@@ -117,7 +117,7 @@ def _model_of(load: Call) -> Path | bytes | None:
 
 
 @cache
-def _profiler_cost(has_pool: bool) -> ProfilerCost | None:
+def profiler_cost(has_pool: bool) -> ProfilerCost | None:
     """With a thread pool, each event also holds the pool's statistics, and costs more."""
     model = OnnxExecutable(chain_model(1), SessionSetup(threads=2 if has_pool else 1))
     try:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.sessions import engine_release
-from layerscope.engine import Network, span_at
+from layerscope.engine import Column, Network, span_at
 from layerscope.formats.profiles.onnxruntime.events import Event, EventReader, ParsedProfile
 
 _CHUNK_BYTES = 1 << 20
@@ -29,8 +29,13 @@ class ProfileReader:
         self._release = release or engine_release()
         self._knowledge, self._events = knowledge, EventReader()
 
-    def read(self, path: Path, origin_ns: int, network: Network) -> tuple[ParsedProfile, Network]:
-        """Also returns the network with what the profile adds to it."""
+    def read(
+        self, path: Path, origin_ns: int, network: Network, context: Column | int | None = None
+    ) -> tuple[ParsedProfile, Network]:
+        """Also returns the network with what the profile adds to it.
+
+        For a decoder, `context` is the positions of its cache that are in use, in all runs or in each.
+        """
         with path.open("rb") as stream:
             # Each line is an event. Decoding them all at once would hold the GIL, and so stall the program.
             while lines := stream.read(_CHUNK_BYTES) + stream.readline():
@@ -42,7 +47,7 @@ class ProfileReader:
                     )
                 self._events.add(_decode_events(b"[%b]" % lines.strip(b"[],\r\n")))
         profile = self._events.take(origin_ns)
-        return profile, self._knowledge.describe(network, self._events, profile)
+        return profile, self._knowledge.describe(network, self._events, profile, context)
 
 
 def inference_numbers(profile: ParsedProfile, runs: list[tuple[int, int, int, int]]) -> list[int]:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from layerscope.backends.onnxruntime import per_run
+from layerscope.backends.onnxruntime.decoders import DecoderLayout, StepReader
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.feeds import Feeds, feed_of
 from layerscope.backends.onnxruntime.options import OptionCopies
 from layerscope.backends.onnxruntime.profiling import ProfileReader, inference_numbers
 from layerscope.backends.onnxruntime.sessions import CPU, LEVELS, describe_session
-from layerscope.engine import Call, Table, WatchedModel, Watcher, named_after, offset_to_monotonic
+from layerscope.engine import Call, Step, Table, WatchedModel, Watcher, named_after, offset_to_monotonic
 from layerscope.formats.profiles.onnxruntime.events import ParsedProfile
 from layerscope.formats.scratch import scratch_folder
 from layerscope.graph import Tensor
@@ -51,7 +52,12 @@ class WatchedSession(WatchedModel):
         self._no_per_run = per_run.why_unavailable() if watcher.wants_layers else None
         if watcher.wants_layers and not knowledge:
             self.add_note("Install the onnx package to see layers under the model's own names.")
-        if session.get_session_options().enable_profiling:
+        self._is_programs_profiler_on = session.get_session_options().enable_profiling
+        if layout := DecoderLayout.of(session):
+            self._steps = StepReader(layout)
+            self.run = self._run_decoder  # type: ignore[method-assign]
+        self._run_after_programs_profiler = self.run
+        if self._is_programs_profiler_on:
             self.add_note(
                 "The program runs the engine's profiler itself: layers are read if it ends that profile."
             )
@@ -85,18 +91,20 @@ class WatchedSession(WatchedModel):
         with cleanup:
             # A run's profile counts its time from the start of the call.
             path = max(folder.iterdir(), default=None)
-            if not path or not (profile := self._read(path, call.start_ns)):
+            if not path or not (profile := self._read(path, call.start_ns, call.step)):
                 return None
         return profile.executions
 
     def record_asynchronous(self, call: Call) -> None:
-        self.record(call, profiled="run" in vars(self))
+        self.record(call, profiled=self._is_programs_profiler_on)
         if self.watcher.wants_layers:
             self.add_note("Asynchronous runs are timed, but give no layer times.")
 
     def read_programs_profile(self, path: str, origin_ns: int) -> None:
         """The program has ended a profile of its own. The file stays as it is."""
-        vars(self).pop("run", None)
+        if self._is_programs_profiler_on:
+            self._is_programs_profiler_on = False
+            self.run = self._run_after_programs_profiler  # type: ignore[method-assign]
         runs, self._programs_runs = self._programs_runs, []
         if not (path and runs and self.watcher.wants_layers):
             return
@@ -105,6 +113,17 @@ class WatchedSession(WatchedModel):
             self.add_layers(
                 profile.executions[profile.executions["inference"] >= 0], inference_numbers(profile, runs)
             )
+
+    def _run_decoder(self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        step = None
+        with self.watcher.guard:
+            if isinstance(feed := feed_of(arguments, named), Mapping):
+                step = self._steps.before(feed)
+            elif feed is not None:
+                step = self._steps.before(self._feeds.bound_values(feed), is_bound=True)
+        if not step:
+            return super().run(function, arguments, named)
+        return self.run_step(Call(function, arguments, named), step, self._steps.after)
 
     def _run_under_programs_profiler(
         self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any]
@@ -117,11 +136,11 @@ class WatchedSession(WatchedModel):
                 self._programs_runs.append((threading.get_native_id(), call.start_ns, call.end_ns, number))
         return call.result
 
-    def _read(self, path: Path, origin_ns: int) -> ParsedProfile | None:
+    def _read(self, path: Path, origin_ns: int, step: Step | None = None) -> ParsedProfile | None:
         if path.stat().st_size > _LARGEST_PROFILE_BYTES:
             self.add_note("A profile of over 200 MB was too large to read while the program ran.")
             return None
-        profile, known = self._reader.read(path, origin_ns, self.network)
+        profile, known = self._reader.read(path, origin_ns, self.network, step.context if step else None)
         self.describe(
             layers=known.layers, connections=known.connections, removed=known.removed, threads=known.threads
         )

@@ -12,7 +12,8 @@ from layerscope.backends.torch.calls import call_module, module_calls, outermost
 from layerscope.backends.torch.inputs import Arguments, describe_arguments, parameters_of
 from layerscope.backends.torch.kineto import BUSY_NOTE, KinetoTrace, giving_way
 from layerscope.backends.torch.layers import LayerBook
-from layerscope.backends.torch.places import ModuleMap, class_name
+from layerscope.backends.torch.places import ModuleMap, class_name, uncompiled
+from layerscope.backends.torch.steps import StepReader, may_generate
 from layerscope.engine import Call, Network, ObjectMap, Table, WatchedModel, Watcher
 from layerscope.graph import Tensor
 
@@ -83,6 +84,7 @@ class WatchedModule(WatchedModel):
             )
         self._modules = ModuleMap(module)
         self._will_compile, self._is_too_long = self._modules.has_compiled, False
+        self._steps = StepReader() if may_generate(uncompiled(module)) else None
         network = Network(
             name=class_name(module),
             engine="torch",
@@ -104,6 +106,16 @@ class WatchedModule(WatchedModel):
     def run_module(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         # A run under the program's own profiler is slower than its latency, and has no layers.
         is_slowed = torch.autograd._profiler_enabled()
+        if steps := self._steps:
+            step = None
+            with self.watcher.guard:
+                step = steps.before(arguments[1:], named)
+                if is_slowed and self.watcher.wants_layers:
+                    self.add_note(BUSY_NOTE)
+            if step:
+                may_profile, self._will_compile = not (is_slowed or self._will_compile), False
+                call = Call(call_module, arguments, named)
+                return self.run_step(call, step, steps.after, may_profile=may_profile, is_slowed=is_slowed)
         if not (is_slowed or self._will_compile):
             return self.run(call_module, arguments, named)
         # The first call of a compiled module compiles it, which a trace would only make slower.

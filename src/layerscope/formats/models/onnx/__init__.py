@@ -23,6 +23,8 @@ _KEEP_SHAPE = ("Cast", "DequantizeLinear", "Identity")
 class OnnxGraph(Graph):
     declared_shapes: dict[str, DeclaredShape | None]
     """For each input. A dynamic size is its name or None, and a shape of unknown rank is None."""
+    declared_outputs: dict[str, tuple[str | None, DeclaredShape | None]]
+    """The type and shape of each output."""
 
 
 def read_graph(model: Path | bytes) -> OnnxGraph | None:
@@ -65,6 +67,10 @@ def _convert(onnx: Any, proto: Any, functions: Functions, outer: Graph) -> OnnxG
             tensors[each.output[0]] = Tensor(shape=tensors[each.input[0]].shape)
     graph.nodes = [_node(onnx, each, functions, graph) for each in stored if each.op_type != "Constant"]
     graph.declared_shapes = {each.name: _declared_shape(each.type.tensor_type) for each in proto.input}
+    graph.declared_outputs = {
+        each.name: (_dtype(onnx, each.type.tensor_type.elem_type), _declared_shape(each.type.tensor_type))
+        for each in proto.output
+    }
     return graph
 
 
@@ -98,9 +104,13 @@ def _torch_module(node: Any) -> str | None:
 
 
 def _tensor(onnx: Any, proto: Any) -> Tensor:
-    if proto.data_type not in onnx.helper.get_all_tensor_dtypes():
-        return Tensor()
-    return Tensor(dtype=onnx.helper.tensor_dtype_to_np_dtype(proto.data_type).name, shape=tuple(proto.dims))
+    dtype = _dtype(onnx, proto.data_type)
+    return Tensor(dtype=dtype, shape=tuple(proto.dims)) if dtype else Tensor()
+
+
+def _dtype(onnx: Any, number: int) -> str | None:
+    is_known = number in onnx.helper.get_all_tensor_dtypes()
+    return onnx.helper.tensor_dtype_to_np_dtype(number).name if is_known else None
 
 
 def _declared_shape(tensor_type: Any) -> DeclaredShape | None:
