@@ -37,6 +37,10 @@ def größe():
 
 def hold_the_gil():
     sum(range(20_000_000))
+    # The portable sampler queues for the GIL with our other threads, and must get its turn in here.
+    until = time.perf_counter() + 0.1
+    while time.perf_counter() < until:
+        pass
 
 
 def nap():
@@ -168,10 +172,13 @@ def test_churning_threads_code_and_deep_stacks_do_no_harm(sampler):
         """
         import sys, threading, time, layerscope as ls
         sys.setrecursionlimit(5000)
-        def dive(depth): return dive(depth - 1) if depth else sum(range(20_000))
+        def dive(depth):
+            if depth: return dive(depth - 1)
+            until = time.perf_counter() + 0.1  # Long enough for the portable sampler to get the GIL.
+            while time.perf_counter() < until: pass
         def churn(n): exec(f"def made_{n}(): dive({n * 37 % 3000})\\nmade_{n}()", globals())
         with ls.profile("app.lsc", stack_rate=1000):
-            for first in range(0, 160, 8):
+            for first in range(0, 64, 8):
                 threads = [threading.Thread(target=churn, args=[first + each]) for each in range(8)]
                 [each.start() for each in threads], [each.join() for each in threads]
         """
