@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from layerscope.analysis.checks import Check, check_networks, parse_budget
 from layerscope.analysis.grouping import By
 from layerscope.analysis.runs import Warmup
 from layerscope.analysis.shape_groups import Phase
@@ -67,6 +68,10 @@ class Summary:
         by = by or default_grouping(self._figures, format)
         options = ViewOptions(by=by, top=top, depth=depth, phase=phase, width=width, color=color)
         return render(Report(self._figures, self._data, options, self._warmup), format)
+
+    def check_budget(self, budget: str) -> Check:
+        """Whether every network's p95 latency is within a time such as "33ms". See the result's `outcome`."""
+        return check_networks(self.networks, parse_budget(budget))
 
     def __str__(self) -> str:
         return self.render().rstrip("\n")

@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from layerscope.analysis.checks import parse_budget
+from layerscope.analysis.diff.accuracy import check_min_cosine
 from layerscope.analysis.diff.compare import compare
 from layerscope.analysis.diff.evidence import Evidence
+from layerscope.analysis.diff.gate import Limits
 from layerscope.analysis.diff.result import Comparison
 from layerscope.analysis.diff.verdict import parse_threshold
 from layerscope.analysis.grouping import By
@@ -44,6 +47,7 @@ class Diff:
         self.a = comparison.a
         self.b = comparison.b
         self.gate = comparison.gate
+        self.outputs = comparison.outputs
         self.warnings = comparison.warnings
         self.notes = comparison.notes
         self.layers = comparison.layers
@@ -89,14 +93,23 @@ def diff(
     warmup: Warmup = "auto",
     network: str | None = None,
     fail_above: str | float | None = None,
+    budget: str | None = None,
+    min_cosine: float | None = None,
     progress: Progress = no_progress,
 ) -> Diff:
     """Compare B with A. Each is a model, a Capture, or the path of a capture or another tool's profile.
 
     `engine`, `threads` and `options` take one value for both sides, or a pair. With a pair, B may be left
-    out. `fail_above`, such as "5%", sets the result's `gate`. The rest are as in `run`.
+    out. The result has a `gate` if any limit is given: `fail_above` ("5%") on the slowdown, `budget` ("33ms")
+    on B's p95 latency, or `min_cosine` (0.99) on the outputs. The rest are as in `run`.
     """
-    threshold = None if fail_above is None else parse_threshold(fail_above)
+    if min_cosine is not None:
+        check_min_cosine(min_cosine)
+    limits = Limits(
+        slowdown=None if fail_above is None else parse_threshold(fail_above),
+        budget_us=None if budget is None else parse_budget(budget),
+        min_cosine=min_cosine,
+    )
     plan = RunPlan(seconds=seconds, warmup=warmup)
     settings = {
         "engine": _pair("engine", engine),
@@ -126,8 +139,8 @@ def diff(
         )
         label = name if data else ", ".join([name, *(_spell(key, own[key]) for key in varied)])
         subjects.append(Subject(label, data or setup))
-    evidence = gather_evidence(*subjects, plan=plan, network=network, threshold=threshold, progress=progress)
-    return Diff(compare(evidence, (subjects[0].label, subjects[1].label), threshold), evidence)
+    evidence = gather_evidence(*subjects, plan=plan, network=network, limits=limits, progress=progress)
+    return Diff(compare(evidence, (subjects[0].label, subjects[1].label), limits), evidence)
 
 
 def _pair(name: str, value: Any) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from layerscope.analysis.checks import parse_budget
 from layerscope.analysis.grouping import GROUPINGS
 from layerscope.analysis.shape_groups import PHASES
 from layerscope.reports.view import VIEWS, names_a_view
@@ -107,7 +108,10 @@ input_options = together(
         help="The shape of an input.",
     ),
     click.option(
-        "--inputs", type=FILE, metavar="FILE.npz", help="Real inputs, by name. The rest are generated."
+        "--inputs",
+        type=FILE,
+        metavar="FILE.npz",
+        help="Real inputs, by name, or a folder of such files. The rest are generated.",
     ),
     click.option(
         "--option",
@@ -132,6 +136,18 @@ measuring_options = together(
     click.option(
         "--threads", type=click.IntRange(min=1), metavar="N", help="Engine threads.  [default: the engine's]"
     ),
+)
+
+
+def _budget(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+    """Checked here, so that a mistake is refused before anything is measured."""
+    if text is not None:
+        parse_budget(text)
+    return text
+
+
+budget_option = click.option(
+    "--budget", metavar="33ms", callback=_budget, help="Exit with 1 if the p95 latency is over this."
 )
 
 capture_option = click.option(

@@ -20,6 +20,8 @@ from layerscope.formats.output import replacing
 from layerscope.formats.wording import plural
 from layerscope.measure.run import SAVING, Progress
 
+GATE_FAILED = 1
+
 _REDRAW_SECONDS = 0.25
 _LOG_SECONDS = 10.0
 _PIPED_WIDTH = 80
@@ -57,6 +59,14 @@ def warn_of_loss(summary: Summary) -> None:
             tell(f"Warning: The {fault}. {note.text}")
     if summary.lost_events:
         tell(f"Warning: The profile lost {plural(summary.lost_events, 'event')}, so the figures lack them.")
+
+
+def enforce_budget(summary: Summary, budget: str | None) -> None:
+    if budget is not None:
+        check = summary.check_budget(budget)
+        tell(check.message)
+        if check.outcome == "failed":
+            raise click.exceptions.Exit(GATE_FAILED)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from layerscope.analysis.diff.evidence import Evidence
+from layerscope.analysis.diff.gate import Limits
 from layerscope.analysis.diff.saved import SavedSide, choose_networks, evidence_of_saved
 from layerscope.errors import UsageError
 from layerscope.measure.contest import Contest, measure_in_turn
@@ -17,7 +18,7 @@ class Subject:
 
 
 def gather_evidence(
-    a: Subject, b: Subject, *, plan: RunPlan, network: str | None, threshold: float | None, progress: Progress
+    a: Subject, b: Subject, *, plan: RunPlan, network: str | None, limits: Limits, progress: Progress
 ) -> Evidence:
     if isinstance(a.source, ModelSetup) and isinstance(b.source, ModelSetup):
         if network is not None:
@@ -25,8 +26,18 @@ def gather_evidence(
                 "--network chooses among a capture's networks, and both sides are models. Leave it out."
             )
         setups, labels = (a.source, b.source), (a.label, b.label)
-        return measure_in_turn(
-            Contest(setups=setups, labels=labels, plan=plan, threshold=threshold), progress
+        contest = Contest(
+            setups=setups,
+            labels=labels,
+            plan=plan,
+            threshold=limits.slowdown,
+            outputs="wanted" if limits.min_cosine is None else "required",
+        )
+        return measure_in_turn(contest, progress)
+    if limits.min_cosine is not None:
+        raise UsageError(
+            "The outputs cannot be compared, since a capture or profile holds none. Compare the models "
+            "themselves, or leave out --min-cosine."
         )
     return evidence_of_saved(*_saved_sides([a, b], plan, network, progress))
 

@@ -5,14 +5,18 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
+from typing import Literal
 
 from layerscope.analysis.diff.evidence import Evidence
+from layerscope.analysis.diff.result import Outputs
 from layerscope.analysis.diff.rounds import Round, evidence_of_shapes, log_ratio
 from layerscope.analysis.diff.stopping import is_settled, shows_a_change
 from layerscope.analysis.statistics import FEWEST_ROUNDS
+from layerscope.errors import LayerscopeError, UsageError
 from layerscope.measure.fork_server import ForkServer
+from layerscope.measure.outputs import NotComparableError, compare_outputs
 from layerscope.measure.round_runner import RoundRunner
 from layerscope.measure.run import ModelSetup, Progress, RunPlan
 from layerscope.measure.workers import LocalWorker, NotPortableError, ProcessWorker, Worker
@@ -35,6 +39,8 @@ class Contest:
     """A gate's limit: measuring goes on while it is inside the interval."""
     layers: bool = True
     """False compares latency alone, and never starts a profiler."""
+    outputs: Literal["skipped", "wanted", "required"] = "wanted"
+    """Whether to compare the outputs first. If they are required and cannot be compared, that is an error."""
 
 
 def measure_in_turn(contest: Contest, progress: Progress) -> Evidence:
@@ -53,6 +59,7 @@ def measure_in_turn(contest: Contest, progress: Progress) -> Evidence:
 
 
 def _measure(contest: Contest, start: Callable[[str], Worker], progress: Progress) -> Evidence:
+    outputs, notes = _outputs(contest, start, progress)
     began = monotonic()
     rounds = _run_rounds(contest, start, progress)
     evidence = evidence_of_shapes(list(zip(*rounds, strict=True)), monotonic() - began)
@@ -61,11 +68,31 @@ def _measure(contest: Contest, start: Callable[[str], Worker], progress: Progres
         evidence.warnings.append(
             f"The engines chose different threads: {a} in A, {b} in B. Give --threads N for like with like."
         )
-    return evidence
+    return replace(evidence, outputs=outputs, notes=[*evidence.notes, *notes])
+
+
+def _outputs(
+    contest: Contest, start: Callable[[str], Worker], progress: Progress
+) -> tuple[Outputs | None, list[str]]:
+    """The comparison of outputs, or a note that says why there is none."""
+    if contest.outputs == "skipped":
+        return None, []
+    progress("Comparing outputs", None)
+    try:
+        with closing(start(" and ".join(dict.fromkeys(contest.labels)))) as worker:
+            worker.ask(compare_outputs, *contest.setups)
+            return worker.answer(), []
+    except LayerscopeError as error:
+        if contest.outputs == "wanted":  # If a model cannot run at all, the first round will say so.
+            return None, [f"The outputs were not compared. {str(error).splitlines()[0]}"]
+        if isinstance(error, NotComparableError):
+            raise UsageError(f"The outputs cannot be compared. {error} Leave out --min-cosine.") from error
+        raise
 
 
 def _slow_imports(setups: Sequence[ModelSetup]) -> Iterator[str]:
     """Modules to import once, before forking. Other engines may start threads, which a fork would lose."""
+    yield "layerscope.measure.outputs"
     for model in (setup.model for setup in setups):
         if not isinstance(model, str | os.PathLike):
             yield from {"torch"} & sys.modules.keys()

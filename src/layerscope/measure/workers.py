@@ -4,6 +4,7 @@ import logging
 import pickle
 import signal
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
@@ -14,14 +15,17 @@ from layerscope.measure.fork_server import ForkServer
 
 log = logging.getLogger(__name__)
 
+Task = str | Callable[..., Any]
+"""The name of a Contender's method, or a function that can be imported."""
+
 
 class NotPortableError(Exception):
     """A model or its inputs cannot be rebuilt in another process, as when a script defines its class."""
 
 
 class Worker(Protocol):
-    def ask(self, method: str, *arguments: Any) -> None:
-        """Start one of the Contender's methods."""
+    def ask(self, method: Task, *arguments: Any) -> None:
+        """Start a task."""
 
     def answer(self) -> Any:
         """Wait for its result."""
@@ -33,8 +37,8 @@ class LocalWorker:
     def __init__(self) -> None:
         self._contender = Contender()
 
-    def ask(self, method: str, *arguments: Any) -> None:
-        self._result = getattr(self._contender, method)(*arguments)
+    def ask(self, method: Task, *arguments: Any) -> None:
+        self._result = (getattr(self._contender, method) if isinstance(method, str) else method)(*arguments)
 
     def answer(self) -> Any:
         return self._result
@@ -50,7 +54,7 @@ class ProcessWorker:
         self._server, self._label, self._warned = fork_server, label, warned
         self._pid, self._connection = fork_server.fork(serve)
 
-    def ask(self, method: str, *arguments: Any) -> None:
+    def ask(self, method: Task, *arguments: Any) -> None:
         try:
             request = pickle.dumps((method, arguments))
         except Exception as error:

@@ -19,6 +19,7 @@ from layerscope.reports.view import ViewOptions
 _FIGURES = ("a_us", "b_us", "delta_us", "glue_delta_us", "significant")
 _OF_A_LAYER = ("name", "b_name", "op", "status", "a", "b", *_FIGURES, "inferred")
 _OF_A_GROUP = ("name", "status", *_FIGURES)
+_OF_AN_ERROR = ("added_error", "error", "cosine")
 
 
 @dataclass(frozen=True)
@@ -49,17 +50,24 @@ def as_dict(report: DiffReport) -> dict[str, Any]:
 
 def _csv(report: DiffReport) -> str:
     fields = _OF_A_LAYER if report.options.by == "layer" else _OF_A_GROUP
+    layers = report.options.as_data(report.grouped().layers)
+    heading = [*fields, "delta_low_us", "delta_high_us"]
     rows = [
-        (*(getattr(layer, field) for field in fields), *(layer.interval_us or (None, None)))
-        for layer in report.options.as_data(report.grouped().layers)
+        [*(getattr(each, field) for field in fields), *(each.interval_us or (None, None))] for each in layers
     ]
-    return as_csv([(*fields, "delta_low_us", "delta_high_us"), *rows])
+    outputs = report.comparison.outputs
+    if outputs and outputs.layers and report.options.by == "layer":
+        errors = {name: each for each in outputs.layers for name in each.sources}
+        heading += _OF_AN_ERROR
+        for row, layer in zip(rows, layers, strict=True):
+            row += [getattr(errors.get(layer.name), field, None) for field in _OF_AN_ERROR]
+    return as_csv([heading, *rows])
 
 
 def _html(report: DiffReport) -> str:
     from layerscope.reports.html import render_diff  # Slow to import, and seldom wanted.
 
-    return render_diff(report.grouped(), report.options.by)
+    return render_diff(report.grouped(), report.options)
 
 
 _VIEWS: dict[str, Callable[[DiffReport], str]] = {

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from layerscope.analysis.diff.accuracy import differ
 from layerscope.analysis.diff.gate import how_to_settle
 from layerscope.analysis.diff.result import Comparison, LayerChange, ShapeChange, Side
 from layerscope.analysis.diff.verdict import SAME_WITHIN, spell_interval, spell_ratio
 from layerscope.analysis.grouping import By
 from layerscope.formats.wording import duration, percent, plural, significant
+from layerscope.reports.diff_outputs import outputs_outline
 from layerscope.reports.document import Column, Element, Facts, Grid, Heading, Remark, Row
 from layerscope.reports.view import ViewOptions
 
@@ -22,12 +24,14 @@ def outline(diff: Comparison, options: ViewOptions) -> Iterator[Element]:
     yield from (Remark(text, "warning") for text in diff.warnings)
     yield from (Remark(text, "quiet") for text in diff.notes)
     if diff.shape_groups:
-        yield _shape_grid(diff)
+        yield shape_grid(diff)
     if diff.layers:
         shown = options.to_read(diff.layers)
         yield _grid(diff, shown, options.by)
         if text := legend(shown):
             yield Remark(text, "quiet")
+    if diff.outputs:
+        yield from outputs_outline(diff.outputs, options)
 
 
 def headline(diff: Comparison) -> tuple[str, str]:
@@ -44,6 +48,8 @@ def headline(diff: Comparison) -> tuple[str, str]:
         if names and diff.verdict != other:
             verdict += f" overall, but {other} on {', '.join(names)}"
             break
+    if diff.outputs and differ(diff.outputs):
+        verdict = verdict.replace("the same as", "as fast as") + ", and the outputs differ"
     return verdict, f"{change} (95% interval {spell_interval(diff.interval)})"
 
 
@@ -69,14 +75,6 @@ def advice(diff: Comparison) -> Iterator[str]:
         yield f"{why} to tell{where}. {how_to_settle(diff)}"
 
 
-def shape_facts(diff: Comparison) -> Iterator[tuple[str, str]]:
-    """The table of shape groups, as a line for each."""
-    for group in diff.shape_groups:
-        cells = _shape_cells(group)
-        text = "{verdict}: {a} to {b}, {change} ({interval}), {weight} of the mix".format_map(cells)
-        yield group.name, text + (f", gate {cells['gate']}" if group.gate else "")
-
-
 def _shape_cells(group: ShapeChange) -> dict[str, str]:
     return {
         "name": group.name,
@@ -90,7 +88,7 @@ def _shape_cells(group: ShapeChange) -> dict[str, str]:
     }
 
 
-def _shape_grid(diff: Comparison) -> Grid:
+def shape_grid(diff: Comparison) -> Grid:
     columns = {
         "name": Column("Inputs", "name"),
         "weight": Column("Mix"),
@@ -118,6 +116,10 @@ def change_label(layer: LayerChange) -> str:
     if layer.status != "matched":
         return f"{name} ({layer.status})"
     return (f"{name} → {layer.b_name}" if layer.b_name else name) + ("?" if layer.inferred else "")
+
+
+def noise_mark(layer: LayerChange) -> str:
+    return "~ " if layer.significant is False else ""
 
 
 def signed(microseconds: float) -> str:
@@ -172,7 +174,7 @@ def change_cells(layer: LayerChange) -> dict[str, str]:
         "op": layer.op or "",
         "a": duration(layer.a_us) if layer.a else _ABSENT,
         "b": duration(layer.b_us) if layer.b else _ABSENT,
-        "change": ("~ " if layer.significant is False else "") + signed(layer.delta_us),
+        "change": noise_mark(layer) + signed(layer.delta_us),
         "glue": signed(layer.glue_delta_us) if _has_glue(layer) else "",
     }
 

@@ -21,6 +21,9 @@ class Executable(ABC):
 
     input_specs: Sequence[InputSpec] = ()
 
+    output_names: Sequence[str] = ()
+    """For what `run` returns, in order. Leave it empty if `run` returns arrays by name."""
+
     one_shot_profiler: bool = False
     """Whether `collect` is costly and may be called from any thread, so that it is best done in batches."""
 

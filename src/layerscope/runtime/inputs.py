@@ -85,7 +85,7 @@ class Inputs:
 
 def generate_inputs(specs: Sequence[InputSpec], request: InputRequest) -> Iterator[Inputs]:
     """One set of inputs for each different choice of the dynamic sizes that the request leaves open."""
-    given = _given_arrays(specs, request.given)
+    given = given_arrays(specs, request.given)
     _check_names(specs, request, given)
     fixed = {name: tuple(shape) for name, shape in request.shapes.items()}
     fixed |= {name: array.shape for name, array in given.items()}
@@ -133,7 +133,7 @@ def _is_dynamic(spec: InputSpec) -> bool:
     return spec.shape is None or not all(isinstance(size, int) for size in spec.shape)
 
 
-def _given_arrays(specs: Sequence[InputSpec], given: Any) -> dict[str, NDArray[Any]]:
+def given_arrays(specs: Sequence[InputSpec], given: Any) -> dict[str, NDArray[Any]]:
     given = read_inputs(given)
     if given is None or isinstance(given, Mapping):
         return {name: np.asarray(value) for name, value in (given or {}).items()}

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from itertools import islice
 from time import monotonic_ns, sleep
 from typing import Any
 
@@ -15,6 +16,7 @@ from layerscope.records.network import Averages, Tensor
 from layerscope.runtime.executable import Executable
 from layerscope.runtime.inputs import InputRequest, refused_inputs
 from layerscope.runtime.network_profiler import NetworkProfiler
+from layerscope.runtime.samples import samples_of
 from layerscope.runtime.unwatched import unwatched
 from layerscope.service.network_log import NO_SHAPE, NetworkLog
 from layerscope.service.threads import start_thread
@@ -23,6 +25,7 @@ _BATCH_SECONDS = 0.5
 _BATCH_TO_RESTART = 20
 """A batch lasts this many times as long as the engine took to start its profiler again."""
 
+_FIRST_SAMPLE = "The inputs hold several samples. Only the first was timed."
 _KNOWN_AFTER_A_PROFILE = ("layers", "connections", "removed", "laid_out", "resolution_ns", "threads")
 
 
@@ -69,7 +72,8 @@ class LoadedNetwork:
         self.collect_layers(force=True)
         self.executable.restart_averages()
         first_refusal = None
-        for inputs in self.executable.input_choices(request):
+        first, *others = islice(samples_of(self.executable, request), 2)
+        for inputs in self.executable.input_choices(first):
             try:
                 bound = self.executable.bind(inputs.values)
                 start = monotonic_ns()
@@ -81,7 +85,7 @@ class LoadedNetwork:
             self._inputs, self._shape = inputs.tensors, self.log.tag_shape(inputs.tensors)
             self.log.record_inference(start, end, False, self._shape)
             known = self.log.network
-            notes = tuple(dict.fromkeys(known.notes + inputs.notes))
+            notes = tuple(dict.fromkeys(known.notes + inputs.notes + (_FIRST_SAMPLE,) * len(others)))
             self.log.describe(inputs=known.inputs or inputs.tensors, notes=notes)
             return bound
         raise first_refusal or ModelError("No inputs could be made for this model. Give them with --inputs.")

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from layerscope.analysis.diff.accuracy import output_notes, output_warnings
 from layerscope.analysis.diff.alignment import AlignedGroup, align
 from layerscope.analysis.diff.evidence import Evidence, ShapeEvidence, SideEvidence
-from layerscope.analysis.diff.gate import with_gate
+from layerscope.analysis.diff.gate import Limits, with_gate
 from layerscope.analysis.diff.result import Comparison, LayerChange, Part, ShapeChange, Side
 from layerscope.analysis.diff.stopping import times_longer
 from layerscope.analysis.diff.verdict import ratio_bounds, verdict_of
@@ -23,8 +24,7 @@ from layerscope.records.network import spell_shape
 _LONGEST_TO_ADVISE = 3600
 
 
-def compare(evidence: Evidence, labels: tuple[str, str], threshold: float | None = None) -> Comparison:
-    """With a `threshold`, such as 0.05, the result has a gate."""
+def compare(evidence: Evidence, labels: tuple[str, str], limits: Limits) -> Comparison:
     a, b = evidence.a, evidence.b
     groups = _aligned(evidence)
     changes = _largest_first(_changes(groups, evidence))
@@ -38,17 +38,21 @@ def compare(evidence: Evidence, labels: tuple[str, str], threshold: float | None
         interval=interval,
         basis=evidence.basis,
         rounds=evidence.rounds,
-        seconds_to_settle=_seconds_to_settle(evidence, threshold, miss),
+        seconds_to_settle=_seconds_to_settle(evidence, limits.slowdown, miss),
         delta_us=delta,
         unattributed_delta_us=delta - sum(each.delta_us for each in changes),
         a=_side(labels[0], a, sum(each.a_us for each in matched) if groups else None),
         b=_side(labels[1], b, sum(each.b_us for each in matched) if groups else None),
         warnings=[*evidence.warnings, *(() if evidence.shapes else _shape_warnings(a, b))],
         notes=[*evidence.notes, *_layer_notes(a, b)],
+        outputs=evidence.outputs,
         layers=changes,
         shape_groups=[_shape_change(each, groups, miss) for each in evidence.shapes],
     )
-    return comparison if threshold is None else with_gate(comparison, threshold)
+    if outputs := evidence.outputs:
+        comparison.warnings[:0] = output_warnings(outputs)
+        comparison.notes += output_notes(outputs)
+    return with_gate(comparison, limits)
 
 
 def _shape_change(shape: ShapeEvidence, groups: list[AlignedGroup], miss: float) -> ShapeChange:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from layerscope.analysis.diff.result import Basis
+from layerscope.analysis.diff.result import Basis, Outputs
 from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.network_summary import LayerSummary, NetworkSummary
 from layerscope.analysis.shape_groups import Phase
@@ -40,6 +40,7 @@ class Evidence:
     warnings: list[str]
     shapes: list["ShapeEvidence"] = field(default_factory=list)
     """Where there are several shape groups, the evidence for each. They all number the layers alike."""
+    outputs: Outputs | None = None
 
     @property
     def has_layers(self) -> bool:

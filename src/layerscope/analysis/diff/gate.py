@@ -1,7 +1,11 @@
-"""Passes or fails a comparison against a limit, as a whole and on each shape group."""
+"""Passes or fails a comparison against its limits, as a whole and on each shape group."""
+
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from layerscope.analysis.checks import Check, Outcome, budget_check
+from layerscope.analysis.diff.accuracy import cosine_check
 from layerscope.analysis.diff.result import Comparison, Gate, Interval, LayerChange, ShapeChange
 from layerscope.analysis.diff.verdict import gate_outcome, spell_interval, spell_ratio
 from layerscope.analysis.statistics import FEWEST_RUNS
@@ -11,10 +15,41 @@ from layerscope.formats.wording import duration
 _MOST_BLAMED = 5
 _ENOUGH_EXPLAINED = 0.8
 _LEAST_BLAME = 0.05
-_BEST_TO_WORST = ("passed", "inconclusive", "failed")
+_BEST_TO_WORST: tuple[Outcome, ...] = ("passed", "inconclusive", "failed")
 
 
-def with_gate(comparison: Comparison, threshold: float) -> Comparison:
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    slowdown: float | None = None
+    """0.05 for 5%."""
+    budget_us: float | None = None
+    min_cosine: float | None = None
+
+
+def with_gate(comparison: Comparison, limits: Limits) -> Comparison:
+    """One gate for all the limits. Its message is that of the checks with the worst outcome."""
+    if limits.slowdown is not None:
+        comparison = _with_slowdown_gate(comparison, limits.slowdown)
+    checks = list(comparison.gate.checks) if comparison.gate else []
+    if limits.budget_us is not None:
+        checks.append(budget_check(comparison.b.p95_us, "B", limits.budget_us))
+    if limits.min_cosine is not None and comparison.outputs:
+        checks.append(cosine_check(comparison.outputs, limits.min_cosine))
+    if not checks:
+        return comparison
+    outcome = max((each.outcome for each in checks), key=_BEST_TO_WORST.index)
+    first, *others = (each.message for each in checks if each.outcome == outcome)
+    gate = Gate(
+        threshold=limits.slowdown,
+        outcome=outcome,
+        message=" ".join([first, *(each.replace(f"Gate {outcome}:", "Also,", 1) for each in others)]),
+        layers=comparison.gate.layers if comparison.gate else [],
+        checks=checks,
+    )
+    return replace(comparison, gate=gate)
+
+
+def _with_slowdown_gate(comparison: Comparison, threshold: float) -> Comparison:
     """The comparison's own gate is the worst of all, so that a gain on one shape hides no loss on another."""
     if comparison.interval is None:
         raise UsageError(
@@ -60,7 +95,11 @@ def _gate(change: Comparison | ShapeChange, interval: Interval, threshold: float
         f"{spell_interval(interval)}, and the limit is {limit}. {advice}",
     }
     return Gate(
-        threshold=threshold, outcome=outcome, message=messages[outcome], layers=[each.name for each in blamed]
+        threshold=threshold,
+        outcome=outcome,
+        message=messages[outcome],
+        layers=[each.name for each in blamed],
+        checks=[Check(kind="slowdown", limit=threshold, outcome=outcome, message=messages[outcome])],
     )
 
 

@@ -4,13 +4,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from layerscope.analysis.checks import Check, Outcome
 from layerscope.analysis.shape_groups import Phase
 from layerscope.analysis.summary import MachineSummary
 from layerscope.records.network import Tensor
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
 Basis = Literal["latency", "profiled"]
-Outcome = Literal["passed", "failed", "inconclusive"]
 Interval = tuple[float, float]
 
 
@@ -70,12 +70,64 @@ class Side(Struct, kw_only=True):
 
 
 class Gate(Struct, kw_only=True):
-    threshold: float
-    """0.05 for 5%."""
+    threshold: float | None
+    """The slowdown allowed: 0.05 for 5%. None if only other limits were given."""
     outcome: Outcome
+    """The worst of the checks' outcomes."""
     message: str
     layers: list[str]
     """Those responsible for a failure. Each one's change is significant."""
+    checks: list[Check] = []
+    """One for each limit that was given."""
+
+
+class OutputAgreement(Struct, kw_only=True):
+    """How far one of B's outputs is from A's. Labels, ids and text have only `top1_agreement`."""
+
+    name: str
+    b_name: str | None
+    """What B calls it, if that differs."""
+    cosine: float | None
+    """The cosine similarity in the worst sample."""
+    mean_cosine: float | None
+    max_error: float | None
+    relative_error: float | None
+    """The length of B - A over that of A, with all samples as one vector."""
+    a_nans: int
+    b_nans: int
+    broken: int
+    """Values that are NaN or infinite on one side and not on the other. The figures above leave them out."""
+    top1_agreement: float | None
+    """How often both sides choose the same class, from 0 to 1. None for what does not look like classes."""
+    mismatch: str | None
+    """Each side's type and shape, if in some sample they could not be compared."""
+
+
+class LayerError(Struct, kw_only=True):
+    """A tensor that two ONNX models both have, and the layer that makes it. Errors are relative."""
+
+    name: str
+    op: str
+    tensor: str
+    sources: list[str]
+    """The nodes between the earlier such tensors and this one."""
+    added_error: float | None
+    """What the layer adds: its error when both models give it the same inputs."""
+    added_broken: int
+    """The values that it then makes NaN or infinite on one side only."""
+    error: float | None
+    cosine: float | None
+    """These two include what all earlier layers added."""
+
+
+class Outputs(Struct, kw_only=True):
+    samples: int
+    made_up: bool
+    """No real inputs were given."""
+    outputs: list[OutputAgreement]
+    layers: list[LayerError] = []
+    """In order of execution. Empty unless the sides are two ONNX files whose outputs are not equal."""
+    notes: list[str] = []
 
 
 class ShapeChange(Struct, kw_only=True):
@@ -120,6 +172,8 @@ class Comparison(Struct, kw_only=True):
     a: Side
     b: Side
     gate: Gate | None = None
+    outputs: Outputs | None = None
+    """None where they cannot be compared."""
     warnings: list[str]
     notes: list[str]
     layers: list[LayerChange]

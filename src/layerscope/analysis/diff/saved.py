@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from layerscope.analysis.checks import highest_p95
 from layerscope.analysis.diff.evidence import Evidence, ShapeEvidence, SideEvidence, layer_column, mixed
 from layerscope.analysis.diff.matching import match_groups, size_factors
 from layerscope.analysis.diff.result import Basis
@@ -56,6 +57,10 @@ class SavedSide:
         return bool(self.rows[basis]["duration"].any() or averaged)
 
     @property
+    def p95_us(self) -> float | None:
+        return highest[0] if (highest := highest_p95(self.summary)) else None
+
+    @property
     def is_totals(self) -> bool:
         return not (self.summary.per_inference or self.summary.inferences or self.summary.profiled_us)
 
@@ -71,7 +76,7 @@ class SavedSide:
             network=self.summary,
             machine=self.capture.machine,
             time_us=whole.value,
-            p95_us=self.summary.latency.p95_us if self.summary.latency else None,
+            p95_us=self.p95_us,
             runs=len(times) or self.summary.profiled_inferences,
             samples_us=stretches(times, _CENTRES[basis]).tolist() if len(times) else [],
             layer_us=layer_column(self.summary, basis) / (size_factors.mean() if len(times) else 1),
@@ -98,7 +103,13 @@ def evidence_of_saved(a: SavedSide, b: SavedSide) -> Evidence:
             "compare only if both had the same mix."
             for name in varied
         ]
-    return replace(evidence, notes=notes, warnings=[*warnings, *evidence.warnings])
+    return replace(
+        evidence,
+        a=replace(evidence.a, p95_us=a.p95_us),
+        b=replace(evidence.b, p95_us=b.p95_us),
+        notes=notes,
+        warnings=[*warnings, *evidence.warnings],
+    )
 
 
 def _of_like_runs(a: SavedSide, b: SavedSide, basis: Basis, factors: tuple[Floats, Floats]) -> Evidence:

@@ -2,7 +2,8 @@
 
 import math
 
-from layerscope.analysis.diff.result import Interval, Outcome, Verdict
+from layerscope.analysis.checks import Outcome
+from layerscope.analysis.diff.result import Interval, Verdict
 from layerscope.analysis.statistics import MISS, Estimate
 from layerscope.errors import UsageError
 from layerscope.formats.wording import significant

@@ -86,6 +86,7 @@ class OnnxExecutable(Executable):
         self.network = replace(describe_session(self._plain), load_ns=monotonic_ns() - began)
         self._source = read_graph(model)
         self.input_specs = input_specs(self._plain, self._source)
+        self.output_names = [each.name for each in self._plain.get_outputs()]
         self._profiling: _ProfilingSession | None = None
         self._tables: list[Table] = []
         self._uncollected = 0

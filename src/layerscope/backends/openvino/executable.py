@@ -89,6 +89,7 @@ class OpenVinoModel(Executable):
         self._runs = self._total_ns = 0
         self._warmup_totals: dict[str, float] = {}
         self.input_specs = _input_specs(model, user)
+        self.output_names = [min(each.names, default=f"output.{at}") for at, each in enumerate(model.outputs)]
         self.network = Network(
             name=model.get_friendly_name(),
             engine=ENGINE,

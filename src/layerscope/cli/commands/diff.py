@@ -11,15 +11,15 @@ from layerscope.cli import tell
 from layerscope.cli.options import (
     FILE,
     SECONDS,
+    budget_option,
     input_options,
     output_option,
     view_options,
 )
-from layerscope.cli.terminal import deliver, screen, showing_progress
+from layerscope.cli.terminal import GATE_FAILED, deliver, screen, showing_progress
 from layerscope.formats.output import refuse_to_overwrite, replacing
+from layerscope.reports.diff_outputs import output_lines
 from layerscope.reports.view import format_for
-
-GATE_FAILED = 1
 
 _ONE_LINE = 200
 
@@ -54,6 +54,13 @@ def _options_by_side(options: dict[str, str]) -> Any:
 @output_option
 @click.option(
     "--fail-above", metavar="5%", help="Exit with 1 if B is, with confidence, slower by more than this."
+)
+@budget_option
+@click.option(
+    "--min-cosine",
+    type=float,
+    metavar="X",
+    help="Exit with 1 if an output of B has a lower cosine similarity to A's.",
 )
 @click.option("--network", metavar="NAME", help="Which network to compare, in a capture with several.")
 @click.option(
@@ -101,6 +108,9 @@ def command(
     if output or format != "table":
         for warning in result.warnings:
             tell(f"Warning: {warning}")
+    if format == "csv" and result.outputs:
+        for line in output_lines(result.outputs):
+            tell(line)
     if output:
         verdict = result.render(width=_ONE_LINE).partition("\n")[0]
         tell(f"{verdict}\nWrote {output}")

@@ -6,8 +6,15 @@ import click
 from layerscope.analysis.runs import Warmup
 from layerscope.api.capture import load
 from layerscope.cli import tell
-from layerscope.cli.options import FILE, model_option, output_option, phase_option, view_options
-from layerscope.cli.terminal import deliver, screen, warn_of_loss
+from layerscope.cli.options import (
+    FILE,
+    budget_option,
+    model_option,
+    output_option,
+    phase_option,
+    view_options,
+)
+from layerscope.cli.terminal import deliver, enforce_budget, screen, warn_of_loss
 from layerscope.formats.output import refuse_to_overwrite
 from layerscope.reports.view import format_for
 
@@ -16,10 +23,17 @@ from layerscope.reports.view import format_for
 @click.argument("file", type=FILE)
 @output_option
 @model_option
+@budget_option
 @view_options
 @phase_option
 def command(
-    file: Path, output: Path | None, model: Path | None, format: str | None, warmup: Warmup, **view: Any
+    file: Path,
+    output: Path | None,
+    model: Path | None,
+    format: str | None,
+    warmup: Warmup,
+    budget: str | None,
+    **view: Any,
 ) -> None:
     """Summarise a capture or another tool's profile."""
     refuse_to_overwrite(output, file, model)
@@ -29,3 +43,4 @@ def command(
     deliver(summary.render(format, **view, **screen(output)), output)
     if output:
         tell(f"Wrote {output}")
+    enforce_budget(summary, budget)

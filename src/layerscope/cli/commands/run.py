@@ -12,13 +12,14 @@ from layerscope.cli import tell
 from layerscope.cli.connect_options import connect_options
 from layerscope.cli.options import (
     FILE,
+    budget_option,
     capture_option,
     input_options,
     measuring_options,
     phase_option,
     view_options,
 )
-from layerscope.cli.terminal import deliver, screen, showing_progress, warn_of_loss
+from layerscope.cli.terminal import deliver, enforce_budget, screen, showing_progress, warn_of_loss
 from layerscope.formats.output import unused_path
 
 
@@ -27,6 +28,7 @@ from layerscope.formats.output import unused_path
 @capture_option
 @click.option("--engine", metavar="E", help="onnxruntime, litert, torch or openvino.  [default: by the file]")
 @measuring_options
+@budget_option
 @input_options
 @connect_options(wait=RUN_WAIT_SECONDS)
 @view_options
@@ -39,6 +41,7 @@ def command(
     phase: Phase | None,
     depth: int | None,
     top: int | None,
+    budget: str | None,
     **how: Any,
 ) -> None:
     """Measure a model, save a capture and print its report."""
@@ -51,3 +54,4 @@ def command(
     warn_of_loss(summary)
     deliver(summary.render(format or "table", by=by, depth=depth, top=top, phase=phase, **screen()))
     tell(f"Saved {path}")
+    enforce_budget(summary, budget)

@@ -4,10 +4,12 @@ import html
 from itertools import accumulate
 from typing import NamedTuple
 
-from layerscope.analysis.diff.result import Comparison, LayerChange
+from layerscope.analysis.diff.accuracy import spell_error
+from layerscope.analysis.diff.result import Comparison, LayerChange, LayerError
 from layerscope.analysis.shortening import shortened_together
 from layerscope.formats.wording import duration, plural, printable
-from layerscope.reports.diff_outline import change_label, signed
+from layerscope.reports.diff_outline import change_label, noise_mark, signed
+from layerscope.reports.diff_outputs import spell_added
 from layerscope.reports.html.charts import time_unit
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import OTHER, paint
@@ -22,6 +24,7 @@ class _Step(NamedTuple):
     delta_us: float
     colour: str
     layers: list[int] | None = None
+    mark: str = ""
 
 
 def change_colour(layer: LayerChange) -> str:
@@ -53,7 +56,8 @@ def interval_chart(diff: Comparison) -> Json:
         "thickness": 2.5,
         "width": 7,
     }
-    marks = {0.0: "no change"} | ({diff.gate.threshold: "gate"} if diff.gate else {})
+    threshold = diff.gate.threshold if diff.gate else None
+    marks = {0.0: "no change"} | ({} if threshold is None else {threshold: "gate"})
     start, end = min(low, -0.03), max(high, 0.03, *marks)
     margin = (end - start) * 0.12
     layout = {
@@ -82,7 +86,7 @@ def waterfall(diff: Comparison) -> Json:
         "y": list(range(len(steps))),
         "base": [level / scale for level in (*levels[:-1], diff.a.time_us)],
         "x": [step.delta_us / scale for step in steps],
-        "text": [signed(step.delta_us) for step in steps],
+        "text": [step.mark + signed(step.delta_us) for step in steps],
         "textposition": "outside",
         "textfont": {"color": paint("--ink"), "size": 11},
         "constraintext": "none",
@@ -127,6 +131,26 @@ def waterfall(diff: Comparison) -> Json:
     return {"data": [bars], "layout": layout, "narrow": narrow, "network": 0}
 
 
+def error_chart(layers: list[LayerError]) -> Json:
+    """Along the order of execution: what each layer adds, as bars, and the error so far, as a line."""
+    order = list(range(1, len(layers) + 1))
+    tips = [[each.name, f"adds {spell_added(each)}", f"{spell_error(each.error)} so far"] for each in layers]
+    bars = {"type": "bar", "y": [each.added_error for each in layers], "marker": {"color": paint("--slower")}}
+    line = {
+        "type": "scatter",
+        "mode": "lines+markers",
+        "y": [each.error for each in layers],
+        "line": {"color": paint("--muted"), "width": 1.5},
+        "marker": {"size": 3},
+    }
+    layout = {
+        "xaxis": {"title": {"text": "Layers, in order of execution"}, "showgrid": False},
+        "yaxis": {"tickformat": "~%", "rangemode": "tozero"},
+        "margin": {"t": 12, "r": 12, "b": 8, "l": 8},
+    }
+    return {"data": [each | {"x": order, "tips": tips} for each in (bars, line)], "layout": layout}
+
+
 def _padded(levels: list[float], scale: float, room: float) -> list[float]:
     """An axis's range, with room on each side for a bar's figure."""
     margin = (max(levels) - min(levels) or max(levels)) * room
@@ -136,7 +160,8 @@ def _padded(levels: list[float], scale: float, room: float) -> list[float]:
 def _steps(diff: Comparison) -> list[_Step]:
     shown = [layer for layer in diff.layers[:_WATERFALL_LAYERS] if layer.delta_us]
     steps = [
-        _Step(change_label(each), each.delta_us, change_colour(each), [at]) for at, each in enumerate(shown)
+        _Step(change_label(each), each.delta_us, change_colour(each), [at], noise_mark(each))
+        for at, each in enumerate(shown)
     ]
     # Rises first and then falls make one arch, which is easier to follow than a zigzag.
     steps.sort(key=lambda step: step.delta_us < 0)

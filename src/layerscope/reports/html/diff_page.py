@@ -1,5 +1,6 @@
 """The page of a comparison."""
 
+from layerscope.analysis.diff.accuracy import worst_layers
 from layerscope.analysis.diff.result import Comparison, LayerChange, Part
 from layerscope.analysis.grouping import By
 from layerscope.formats.wording import duration, percent
@@ -11,36 +12,47 @@ from layerscope.reports.diff_outline import (
     headline,
     legend,
     method,
-    shape_facts,
+    noise_mark,
+    shape_grid,
     side_details,
     signed,
 )
+from layerscope.reports.diff_outputs import ERROR_LEGEND, agreement_grid, error_grid, spell_samples
 from layerscope.reports.document import Column
-from layerscope.reports.html.diff_charts import change_colour, interval_chart, waterfall
+from layerscope.reports.html.diff_charts import change_colour, error_chart, interval_chart, waterfall
 from layerscope.reports.html.layer_table import table_columns
 from layerscope.reports.html.page import Json, fill_page
+from layerscope.reports.view import ViewOptions
 
 _SIGNIFICANCE = {True: "stands out from noise", False: "cannot be told from noise", None: ""}
 _BY_CHANCE = " Among this many layers, an interval that only just excludes 0 may do so by chance."
 
 
-def render_diff(diff: Comparison, by: By) -> str:
+def render_diff(diff: Comparison, options: ViewOptions) -> str:
     charts = {"interval": interval_chart(diff)} | ({"waterfall": waterfall(diff)} if diff.layers else {})
+    outputs = diff.outputs
+    if outputs and worst_layers(outputs):
+        charts["errors"] = error_chart(outputs.layers)
     network = {
         "layers": [_details(layer) for layer in diff.layers],
-        "tables": {"layer": _table(diff, by)} if diff.layers else None,
+        "tables": {"layer": _table(diff, options.by)} if diff.layers else None,
     }
     verdict, evidence = headline(diff)
     return fill_page(
         "diff",
         ("inspector", "diff"),
-        {"networks": {0: network}, "charts": charts},
+        {"networks": {0: network}, "charts": charts, "top": options.top},
         diff=diff,
         verdict=verdict,
         evidence=evidence,
         sides=[("A", diff.a), ("B", diff.b)],
         describe=side_details,
-        facts=[*method(diff), *shape_facts(diff)],
+        facts=list(method(diff)),
+        shapes=shape_grid(diff) if diff.shape_groups else None,
+        samples=spell_samples(outputs) if outputs else None,
+        agreement=agreement_grid(outputs, options) if outputs else None,
+        errors=error_grid(outputs, options) if outputs else None,
+        error_legend=ERROR_LEGEND,
         remarks=[*advice(diff), *diff.notes],
         warnings=diff.warnings,
     )
@@ -50,7 +62,7 @@ def _table(diff: Comparison, by: By) -> Json:
     """The terminal's table, with each change's interval and a bar."""
     columns = change_columns(diff.layers, by) | {"bar": Column("", "bar")}
     if any(layer.interval_us for layer in diff.layers):
-        columns["interval"] = Column("95% interval", "text")
+        columns["interval"] = Column("95% interval")
     if glue := columns.pop("glue", None):
         columns["glue"] = glue  # It is mostly empty, and would seem to be the bars' heading.
     largest = max(abs(layer.delta_us) for layer in diff.layers) or 1.0
@@ -58,6 +70,7 @@ def _table(diff: Comparison, by: By) -> Json:
     for index, layer in enumerate(diff.layers):
         cells = change_cells(layer) | {"bar": layer.delta_us / largest, "interval": _interval(layer)}
         figures = {"a": layer.a_us, "b": layer.b_us, "change": layer.delta_us, "glue": layer.glue_delta_us}
+        figures |= {"interval": layer.interval_us[0]} if layer.interval_us else {}
         rows.append(
             {
                 "cells": [cells[key] for key in columns],
@@ -89,7 +102,7 @@ def _details(layer: LayerChange) -> Json:
     figures = {
         "A": duration(layer.a_us) if layer.a else "",
         "B": duration(layer.b_us) if layer.b else "",
-        "Change": signed(layer.delta_us),
+        "Change": noise_mark(layer) + signed(layer.delta_us),
         "In glue": signed(layer.glue_delta_us) if layer.glue_delta_us else "",
         "95% interval": _interval(layer),
         "Noise": _SIGNIFICANCE[layer.significant],
@@ -101,7 +114,7 @@ def _details(layer: LayerChange) -> Json:
         "op": layer.op or "",
         "names": [*layer.a, *layer.b],
         "colour": change_colour(layer),
-        "time": signed(layer.delta_us),
+        "time": noise_mark(layer) + signed(layer.delta_us),
         "share": layer.status if relative is None else f"{'+' if relative > 0 else ''}{percent(relative)}",
         "identity": {"In A": _parts(layer.a_parts), "In B": _parts(layer.b_parts)},
         "figures": {label: [text] for label, text in figures.items() if text},

@@ -8,7 +8,7 @@ import { Table } from "./table.js";
 const { layers, tables } = data.networks[0];
 if (tables) {
   const wordsOf = (row) => layers[row.layers[0]].names.join("\n");
-  new Table(document.querySelector(".table"), 0, wordsOf).show(tables.layer);
+  new Table(document.querySelector("#layers"), 0, wordsOf, data.top).show(tables.layer);
 }
 startInspector({});
 startCharts();
