@@ -23,6 +23,8 @@ from contextlib import contextmanager
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
+from layerscope.platforms.processes import at_fork
+
 _OFTEN_MOCKED = (builtins, io, json, os, os.path, pathlib.Path, platform, shutil, tempfile, time)
 
 _ORIGINALS = [
@@ -84,5 +86,5 @@ def unmocked() -> Iterator[None]:
             unmocked_threads.discard(thread)
 
 
-if hasattr(os, "register_at_fork"):  # The child's new threads reuse the idents of the parent's.
-    os.register_at_fork(after_in_child=unmocked_threads.clear)
+# The child's new threads reuse the idents of the parent's.
+at_fork(after_in_child=unmocked_threads.clear)

@@ -105,7 +105,9 @@ def test_selection_and_gatord_s_clock(host):
 
 
 def test_times_follow_the_raw_clock_wherever_it_is(host, monkeypatch):
-    monkeypatch.setattr("layerscope.armnn.client.translator.wire_clock", lambda: time.monotonic_ns() + 10**12)
+    monkeypatch.setattr(
+        "layerscope.armnn.client.translator.raw_clock_ns", lambda: time.monotonic_ns() + 10**12
+    )
     with runtime_for(host) as runtime:
         host.greet(ACTIVATE)
         (start,) = record_runs(runtime.service.add_network(chain(1)), 1)

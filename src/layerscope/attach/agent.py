@@ -14,6 +14,7 @@ from layerscope.attach.control_folder import ControlFolder, Settings
 from layerscope.attach.import_hooks import ImportHook
 from layerscope.attach.opaque_engines import OPAQUE_ENGINES, announce
 from layerscope.attach.stacks.sampling import StackSampling
+from layerscope.platforms.processes import at_fork
 from layerscope.recorder import counters, switch
 from layerscope.service.threads import start_thread
 from layerscope.unmocked import unmocked
@@ -282,4 +283,4 @@ def _after_fork() -> None:
             _current.restart_in_child()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)

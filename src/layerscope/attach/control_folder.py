@@ -5,11 +5,11 @@ import os
 from contextlib import ExitStack, suppress
 from os import stat
 from pathlib import Path
-from time import monotonic
 from typing import Any, Literal, NamedTuple, Self
 
 from layerscope.errors import OutputError
 from layerscope.formats.scratch import is_alive, remove_leftovers, scratch_folder, set_in_use
+from layerscope.platforms.clock import monotonic
 from layerscope.service.threads import pause
 
 VARIABLE = "LAYERSCOPE_PROFILE"

@@ -5,11 +5,11 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic
 from types import ModuleType
 from typing import Any
 
 from layerscope.attach.wrapping import Undo, call_before
+from layerscope.platforms.clock import monotonic
 
 _POOL_GRACE_SECONDS = 5.0
 _STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")]

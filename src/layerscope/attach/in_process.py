@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import os
 from pathlib import Path
-from time import monotonic_ns
 from typing import Any
 
 from layerscope.armnn.client.connect import Connect
@@ -18,6 +17,7 @@ from layerscope.formats.capture import CaptureWriter, read_capture, write_captur
 from layerscope.formats.capture.reader import UNFINISHED
 from layerscope.formats.output import cannot_write
 from layerscope.formats.replaceable import check_replaceable
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Note
 from layerscope.records.tables import TABLES

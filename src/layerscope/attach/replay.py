@@ -4,7 +4,6 @@ import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from time import monotonic
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from layerscope.analysis.networks import summarise_network
 from layerscope.engine.replay import ReplayRequest
 from layerscope.errors import LayerscopeError, ModelError
 from layerscope.formats.capture import read_capture
+from layerscope.platforms.clock import monotonic
 from layerscope.records.network import Averages, LayerAverage, Network, Replay
 from layerscope.runtime.model_files import file_sha256
 from layerscope.service.sinks import CaptureFile

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import click
@@ -21,6 +20,7 @@ from layerscope.cli import commands
 from layerscope.errors import LayerscopeError
 from layerscope.formats.scratch import full_temporary_folder, remove_leftovers
 from layerscope.formats.wording import printable
+from layerscope.platforms.clock import monotonic
 from layerscope.recorder import implementation
 
 BAD_INPUT, OUR_FAULT, INTERRUPTED, READER_LEFT = 2, 3, 130, 141

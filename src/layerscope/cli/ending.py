@@ -1,8 +1,5 @@
 """How the commands that run a user's program end: with its report, and with its exit status."""
 
-import os
-import resource
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +12,7 @@ from layerscope.api.capture import load
 from layerscope.cli import tell, tell_of_fault
 from layerscope.cli.terminal import deliver, screen, warn_of_loss
 from layerscope.errors import LayerscopeError
+from layerscope.platforms.processes import die_by
 
 
 def try_to_report(capture: Path, *, stderr: bool, format: str | None, warmup: Warmup, **view: Any) -> None:
@@ -35,16 +33,8 @@ def try_to_report(capture: Path, *, stderr: bool, format: str | None, warmup: Wa
 def exit_with(status: int) -> NoReturn:
     """A negative status is the signal that ended the program."""
     if status < 0:
-        _die_by(-status)
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(OSError):
+                stream.flush()
+        die_by(-status)
     raise click.exceptions.Exit(status)
-
-
-def _die_by(number: int) -> None:
-    """End as the program did, which a shell tells from an exit status. A core dump of us would mislead."""
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        with suppress(OSError):
-            stream.flush()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(OSError):  # SIGKILL has no handler to reset.
-        signal.signal(number, signal.SIG_DFL)
-    os.kill(os.getpid(), number)

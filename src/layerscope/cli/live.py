@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from time import monotonic
 
 import numpy as np
 from rich.console import Console
@@ -11,6 +10,7 @@ from rich.console import Console
 from layerscope.armnn.host.program import Program
 from layerscope.cli.terminal import deliver, screen
 from layerscope.formats.wording import UNKNOWN, duration, percent, plural, quantity
+from layerscope.platforms.clock import monotonic
 from layerscope.records.definitions import CounterKind
 from layerscope.reports.document import Column, Element, Grid, Heading, Row
 from layerscope.reports.table import lay_out

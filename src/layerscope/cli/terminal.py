@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import click
@@ -19,6 +18,7 @@ from layerscope.errors import OutputError
 from layerscope.formats.output import replacing
 from layerscope.formats.wording import plural
 from layerscope.measure.run import SAVING, Progress
+from layerscope.platforms.clock import monotonic
 
 GATE_FAILED = 1
 

@@ -3,11 +3,11 @@
 from array import array
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from time import monotonic_ns
 from typing import Any
 
 import numpy as np
 
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.records.network import Averages, ProfilerCost
 from layerscope.records.steadiness import usual
 from layerscope.records.tables import Table

@@ -1,9 +1,9 @@
 """Hooks around calls that are the program's own work. Stack samples look through this file's frames."""
 
 from collections.abc import Callable
-from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.records.generation import Activity
 from layerscope.runtime.generation import Request
 

@@ -4,9 +4,9 @@ import math
 import random
 import sys
 from dataclasses import dataclass
-from time import monotonic
 
 from layerscope.errors import UsageError
+from layerscope.platforms.clock import monotonic
 
 _BUDGET_SHARE = 0.01
 """Of the program's time. With the samplers, `record` then costs under 2%."""

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from time import monotonic_ns, thread_time
+from time import thread_time
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from layerscope.engine.replay import ReplayRequests
 from layerscope.engine.schedule import DecodeSteps, FirstRuns, RandomRuns
 from layerscope.engine.watching import Arguments, Call, Function, Named, Watcher
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.recorder.core import core
 from layerscope.records.generation import Activity
 from layerscope.records.network import Averages, Network, Tensor

@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from time import monotonic_ns
 from types import TracebackType
 from typing import Any, Protocol
 
 from layerscope.engine.pass_through import EndRequest, as_activity, as_request
 from layerscope.engine.patches import Patches
 from layerscope.engine.schedule import Budget, LayerSchedule
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.records.generation import Activity
 from layerscope.records.network import Network
 from layerscope.runtime.generation import Generating, Step

@@ -1,18 +1,10 @@
 """A file descriptor held inside someone else's program."""
 
 import errno
-import sys
 import weakref
-from contextlib import suppress
 from os import close, fstat
 
-if sys.platform != "win32":
-    import fcntl
-    import resource
-
-_USUAL_LIMIT = 1024
-_MARK = 63
-"""A signal number that Linux stores with an open file. Without O_ASYNC, the signal is never sent."""
+from layerscope.platforms.files import has_mark, move_high, set_mark
 
 
 class Descriptor:
@@ -24,10 +16,9 @@ class Descriptor:
 
     def __init__(self, number: int, *, unnamed: bool = False) -> None:
         """An `unnamed` file must not change. Its inode is reused once closed, so its time identifies it."""
-        self._number = number = _move_high(number)
-        if sys.platform == "linux":
-            with suppress(OSError):
-                fcntl.fcntl(number, fcntl.F_SETSIG, _MARK)
+        # A check alone is not enough, since another thread can close and reuse a low number just after it.
+        self._number = number = move_high(number)
+        set_mark(number)
         self._unnamed, self._identity = unnamed, _identity(number, unnamed)
         self._close = weakref.finalize(self, _close_if_same, number, unnamed, self._identity)
         self._close.atexit = False  # A profile that ends at exit still needs it.
@@ -42,17 +33,6 @@ class Descriptor:
         self._close()
 
 
-def _move_high(number: int) -> int:
-    """A check alone is not enough, since another thread can close and reuse a low number just after it."""
-    if sys.platform != "win32":
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        lowest = (limit if 0 < limit < _USUAL_LIMIT else _USUAL_LIMIT) * 3 // 4
-        with suppress(OSError):
-            number, low = fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, lowest), number
-            close(low)
-    return number
-
-
 def _identity(number: int, unnamed: bool) -> tuple[int, ...] | None:
     try:
         status = fstat(number)
@@ -60,10 +40,7 @@ def _identity(number: int, unnamed: bool) -> tuple[int, ...] | None:
         return None
     identity = [status.st_dev, status.st_ino, *((status.st_ctime_ns, status.st_size) if unnamed else ())]
     # Perf events share one inode with every eventfd and epoll, and the program may open a file that we have.
-    if sys.platform == "linux":
-        with suppress(OSError):
-            identity.append(fcntl.fcntl(number, fcntl.F_GETSIG))
-    return tuple(identity)
+    return (*identity, has_mark(number))
 
 
 def _close_if_same(number: int, unnamed: bool, identity: tuple[int, ...] | None) -> None:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from time import monotonic
 from typing import Any
 
 from layerscope.measure.warming import await_idle_threads, settle
+from layerscope.platforms.clock import monotonic
 from layerscope.runtime.loaded_network import LoadedNetwork
 
 _BURST_SECONDS = 0.05

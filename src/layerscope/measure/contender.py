@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from time import monotonic
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from layerscope.formats.capture import FORMAT_NAME
 from layerscope.measure.core_waits import CoreWaits
 from layerscope.measure.run import ModelSetup
 from layerscope.measure.warming import NEVER_COLD_SECONDS, settle, warm_up
+from layerscope.platforms.clock import monotonic
 from layerscope.records.capture_data import CaptureBuilder
 from layerscope.records.network import ProfilerCost
 from layerscope.records.steadiness import count_warmup

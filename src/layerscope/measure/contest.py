@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from time import monotonic
 from typing import Literal
 
 from layerscope.analysis.diff.evidence import Evidence
@@ -20,6 +19,7 @@ from layerscope.measure.outputs import NotComparableError, compare_outputs
 from layerscope.measure.round_runner import RoundRunner
 from layerscope.measure.run import ModelSetup, Progress, RunPlan
 from layerscope.measure.workers import LocalWorker, NotPortableError, ProcessWorker, Worker
+from layerscope.platforms.clock import monotonic
 
 _PROFILED_ROUNDS = 4
 """Enough for a layer that explains a change to stand out among hundreds."""

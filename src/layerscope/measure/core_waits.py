@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from time import monotonic_ns
+
+from layerscope.platforms.clock import monotonic_ns
 
 
 class CoreWaits:

@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
-from time import monotonic
 from typing import Any
 
 from layerscope.analysis.diff.rounds import Round
@@ -12,6 +11,7 @@ from layerscope.analysis.statistics import FEWEST_ROUNDS
 from layerscope.measure.run import ModelSetup, RunPlan
 from layerscope.measure.warming import NEVER_COLD_SECONDS
 from layerscope.measure.workers import Worker
+from layerscope.platforms.clock import monotonic
 from layerscope.records.network import ProfilerCost
 
 Workers = Mapping[int, Worker]

@@ -2,10 +2,11 @@
 
 import statistics
 from collections.abc import Callable
-from time import monotonic, process_time, sleep
+from time import process_time, sleep
 from typing import Any
 
 from layerscope.analysis.runs import Warmup
+from layerscope.platforms.clock import monotonic
 from layerscope.records.steadiness import count_warmup
 from layerscope.runtime.loaded_network import LoadedNetwork
 

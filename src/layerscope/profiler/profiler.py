@@ -6,10 +6,10 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from time import monotonic_ns
 from typing import IO, Any, cast
 
 from layerscope.errors import UsageError
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.profiler.events import NO_BACKEND, Event, Measurement
 from layerscope.profiler.instruments import Instrument, instrument_for
 from layerscope.profiler.json_output import write_json

@@ -5,8 +5,9 @@ import struct
 import sys
 from collections.abc import Callable
 from threading import get_ident
-from time import monotonic_ns
 from typing import Any, TypeVar, overload
+
+from layerscope.platforms.clock import monotonic_ns
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -1,11 +1,12 @@
 """The track of the calling code: its asyncio task, or else its thread."""
 
 import itertools
-import os
 import sys
 import threading
 import weakref
 from typing import Any, NamedTuple
+
+from layerscope.platforms.processes import at_fork
 
 FIRST_TASK_TRACK = 1 << 30
 """A thread's track is its native id, and Linux keeps those below this."""
@@ -66,4 +67,4 @@ def _forget_parent() -> None:
     _thread = _Thread()
 
 
-os.register_at_fork(after_in_child=_forget_parent)
+at_fork(after_in_child=_forget_parent)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from time import monotonic_ns
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from numpy.typing import DTypeLike
 
 from layerscope.errors import LayerscopeError, ModelError
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.records.network import Network
 from layerscope.records.tables import Table
 from layerscope.runtime.call_log import CallLog, LayerCall

@@ -4,12 +4,12 @@ import itertools
 import threading
 from collections import deque
 from dataclasses import dataclass
-from time import monotonic_ns
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.recorder.tracks import current_track
 from layerscope.records.generation import (
     ACTIVITIES,

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
-from time import monotonic_ns, sleep
+from time import sleep
 from typing import Any
 
 from msgspec.structs import replace
 
 from layerscope.errors import ModelError, UsageError
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.profiler.events import Event
 from layerscope.records.network import Averages, Tensor
 from layerscope.runtime.executable import Executable

@@ -3,8 +3,8 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from time import monotonic_ns
 
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.profiler.events import INFERENCE, Event, Measurement, execute_event, layer_events
 from layerscope.profiler.profiler import Profiler
 from layerscope.records.network import Averages, Layer, Network

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from layerscope.errors import OutputError, UsageError
 from layerscope.formats.output import PathLike
+from layerscope.platforms.processes import at_fork
 from layerscope.runtime.loaded_network import LoadedNetwork
 from layerscope.runtime.loading import load_executable
 from layerscope.runtime.machine import describe_machine
@@ -104,4 +105,4 @@ class Runtime:
                     runtime._file.abandon()
 
 
-os.register_at_fork(after_in_child=Runtime._abandon_inherited)
+at_fork(after_in_child=Runtime._abandon_inherited)

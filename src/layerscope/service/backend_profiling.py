@@ -4,10 +4,10 @@ import itertools
 import operator
 import threading
 from collections.abc import Callable, Mapping
-from time import monotonic_ns
 from typing import Any, NamedTuple
 
 from layerscope.errors import UsageError
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.protocol import messages as timeline
 from layerscope.protocol.guids import FIRST_BACKEND_GUID, static_guid
 from layerscope.records.directory import CounterDirectory, CounterSet, Device

@@ -1,12 +1,13 @@
-"""Conversion from the clocks that engines and peers use to ours, `time.monotonic_ns`."""
+"""Conversion from the clocks that engines and peers use to ours, `monotonic_ns`."""
 
 from collections.abc import Callable
-from time import monotonic_ns, time_ns
+
+from layerscope.platforms.clock import monotonic_ns, wall_clock_ns
 
 _READINGS = 50
 
 
-def offset_to_monotonic(clock: Callable[[], int] = time_ns) -> int:
+def offset_to_monotonic(clock: Callable[[], int] = wall_clock_ns) -> int:
     """What to add to a reading of `clock`, taken from the most tightly bracketed of several."""
     readings = [(monotonic_ns(), clock(), monotonic_ns()) for _ in range(_READINGS)]
     before, reading, after = min(readings, key=lambda each: each[2] - each[0])

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from os import getpid
 from queue import Empty, SimpleQueue
-from time import monotonic
 from typing import get_args
 
 import numpy as np
 
+from layerscope.platforms.clock import monotonic
 from layerscope.records.capture_data import Item
 from layerscope.records.definitions import Definition, Note
 from layerscope.records.tables import SAMPLES, TABLES, Table

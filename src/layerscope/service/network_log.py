@@ -5,12 +5,12 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from time import monotonic_ns
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.recorder.core import RunLog
 from layerscope.recorder.tracks import FIRST_TASK_TRACK, MOST_REMEMBERED, TrackName, current_track, name_track
 from layerscope.records.capture_data import Item

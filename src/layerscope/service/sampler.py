@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from time import monotonic, monotonic_ns
 from typing import Any
 
 from layerscope.errors import LayerscopeError
+from layerscope.platforms.clock import monotonic, monotonic_ns
 from layerscope.service.backend_profiling import BackendProfiling
 from layerscope.service.counter_ids import CounterIds
 from layerscope.service.counter_provider import CounterProvider

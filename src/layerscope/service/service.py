@@ -6,11 +6,11 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from time import monotonic, monotonic_ns
 
 from msgspec import structs
 
 from layerscope.errors import UsageError
+from layerscope.platforms.clock import monotonic, monotonic_ns
 from layerscope.records.definitions import Note
 from layerscope.records.directory import CounterDirectory
 from layerscope.records.network import Network

@@ -1,22 +1,21 @@
 """What an app's packets travel over: a host's socket or, in file-only mode, nothing but a file."""
 
 import logging
-import os
 import select
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 from os import write
 from pathlib import Path
-from time import monotonic
 
 from layerscope.armnn.sockets import GuardedSocket
 from layerscope.formats.descriptor import Descriptor
 from layerscope.formats.output import cannot_write
+from layerscope.platforms.clock import monotonic
+from layerscope.platforms.files import open_to_append
 
 POLL_SECONDS = 0.05
 
-_REPLACE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 _RECEIVE_BYTES = 1 << 12
 _SEND_BUFFER_BYTES = 4 << 20
 
@@ -29,7 +28,7 @@ class StreamFile:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         try:
-            self._file = Descriptor(os.open(path, _REPLACE, 0o666)) if path else None
+            self._file = Descriptor(open_to_append(path, afresh=True)) if path else None
         except OSError as error:
             raise cannot_write(path or Path(), error) from error
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from time import monotonic
 
 from layerscope.armnn.client.channels import POLL_SECONDS, Channel, StreamFile
 from layerscope.armnn.client.connection import Connection
@@ -21,6 +20,7 @@ from layerscope.armnn.sockets import (
 from layerscope.errors import UsageError
 from layerscope.formats.output import PathLike
 from layerscope.formats.replaceable import check_replaceable
+from layerscope.platforms.clock import monotonic
 from layerscope.service.service import SHUTDOWN_SECONDS, ProfilingService
 from layerscope.service.threads import pause, start_thread
 

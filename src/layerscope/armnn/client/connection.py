@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from os import getpid
 from pathlib import Path
-from time import monotonic
 
 from layerscope.armnn.client.channels import Channel
 from layerscope.armnn.client.translator import Translator
 from layerscope.armnn.stream.metadata import metadata_packet
 from layerscope.errors import UsageError
+from layerscope.platforms.clock import monotonic
 from layerscope.protocol import Encoder, ProtocolError, packets
 from layerscope.protocol.stream import FrameDecoder
 from layerscope.records.definitions import Loss

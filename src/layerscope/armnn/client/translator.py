@@ -4,9 +4,7 @@ import logging
 import math
 import os
 import threading
-import time
 from collections.abc import Iterator, Sequence
-from time import clock_gettime_ns, monotonic, monotonic_ns
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,6 +12,7 @@ from msgspec.structs import replace
 from layerscope.armnn.stream.counter_writer import CounterWriter, scale_for
 from layerscope.armnn.stream.text import wire_text
 from layerscope.armnn.stream.timeline_writer import Moment, TimelineWriter, incomplete, pack_messages
+from layerscope.platforms.clock import monotonic, monotonic_ns, raw_clock_ns
 from layerscope.protocol import ProtocolError, messages
 from layerscope.protocol.columns import Rows
 from layerscope.recorder.counters import gauge_level
@@ -35,11 +34,6 @@ _CLOCK_SECONDS = 1.0
 _NO_EXECUTIONS = np.empty(0, EXECUTIONS)
 
 log = logging.getLogger(__name__)
-
-
-def wire_clock() -> int:
-    """The clock that gatord assumes."""
-    return clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
 
 
 class Translator:
@@ -103,7 +97,7 @@ class Translator:
         """The two clocks drift apart."""
         if monotonic() - self._clock_read_at >= _CLOCK_SECONDS:
             self._clock_read_at = monotonic()
-            self._timeline.offset_ns = -offset_to_monotonic(wire_clock)
+            self._timeline.offset_ns = -offset_to_monotonic(raw_clock_ns)
 
     def _rows(self, table: Table) -> Iterator[bytes]:
         if table.dtype == INFERENCES:

@@ -5,12 +5,13 @@ import logging
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from time import monotonic, sleep
+from time import sleep
 from typing import Self
 
 from layerscope.armnn.host.options import ListenOptions
 from layerscope.armnn.host.program import Program
 from layerscope.armnn.host.server import Client, Server
+from layerscope.platforms.clock import monotonic
 from layerscope.protocol.packets import Metadata
 from layerscope.records.definitions import Note
 from layerscope.service.sinks import CaptureFile

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from layerscope.armnn.client.translator import wire_clock
 from layerscope.armnn.host.options import ListenOptions
 from layerscope.armnn.host.server import Client
 from layerscope.armnn.host.tally import Tally
 from layerscope.armnn.stream.metadata import INFO
 from layerscope.armnn.stream.reader import StreamReader
 from layerscope.errors import OutputError
+from layerscope.platforms.clock import raw_clock_ns
 from layerscope.protocol import Decoder, Encoder, ProtocolError, packets
 from layerscope.protocol.stream import opening_order
 from layerscope.records.capture_data import Item
@@ -147,7 +147,7 @@ class Program:
             self.write_error = error
             self._end([])
         if (_armnn_version(metadata) or 0) < _ARMNN_22_05:
-            self._reader.offset_ns = offset_to_monotonic(wire_clock)
+            self._reader.offset_ns = offset_to_monotonic(raw_clock_ns)
 
     def _answer(self, packet: packets.Packet) -> None:
         if isinstance(packet, packets.Metadata) and not self.acknowledged:

@@ -6,12 +6,12 @@ import struct
 from collections.abc import Iterator
 from enum import IntEnum
 from pathlib import Path
-from time import monotonic_ns
 from typing import NamedTuple
 
 import numpy as np
 
 from layerscope.formats.scratch import is_alive
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.records.tables import Table
 
 RUN = np.dtype(

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
-from time import clock_gettime_ns, monotonic, monotonic_ns
+from time import clock_gettime_ns
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from layerscope.backends.system import sensors
 from layerscope.backends.system.process import CoreLoad, ResidentMemory, Usage
 from layerscope.backends.system.source import UNKNOWN, Source
 from layerscope.errors import LayerscopeError
+from layerscope.platforms.clock import monotonic, monotonic_ns
 from layerscope.records.capture_data import Item
 from layerscope.records.definitions import CounterKind, Series
 from layerscope.records.system_counters import CATEGORY

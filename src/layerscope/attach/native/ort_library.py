@@ -12,7 +12,6 @@ from contextlib import ExitStack, closing
 from ctypes import byref, c_int64, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
-from time import monotonic_ns
 from typing import Any
 
 import msgspec
@@ -26,6 +25,7 @@ from layerscope.engine.calibration import Calibration
 from layerscope.errors import ModelError
 from layerscope.formats.scratch import scratch_folder
 from layerscope.graph import Graph
+from layerscope.platforms.clock import monotonic_ns
 
 SLOTS = {
     "CreateEnv": 3,

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from time import monotonic
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from layerscope.attach.native.llama import LlamaContext
 from layerscope.attach.native.ort import OrtSession
 from layerscope.attach.native.problems import explain
 from layerscope.attach.native.process import Job, Model, Process
+from layerscope.platforms.clock import monotonic
 from layerscope.recorder.tracks import storable
 from layerscope.records.definitions import Loss, Note
 from layerscope.records.lookup import group_rows

@@ -11,10 +11,10 @@ import sys
 import threading
 from _thread import LockType, allocate_lock, get_ident, start_new_thread
 from random import Random
-from time import monotonic_ns
 from types import CodeType, FrameType
 
 from layerscope.attach.stacks.batch import Batch
+from layerscope.platforms.clock import monotonic_ns
 
 _ROW = struct.Struct("<qqII??")
 _MOST_FRAMES = 1024

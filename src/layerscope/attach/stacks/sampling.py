@@ -3,11 +3,13 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from time import monotonic, process_time
+from time import process_time
 from typing import TYPE_CHECKING, Protocol
 
 from layerscope.attach.stacks.batch import Batch
 from layerscope.errors import UsageError
+from layerscope.platforms.clock import monotonic
+from layerscope.platforms.processes import at_fork
 
 if TYPE_CHECKING:
     from layerscope.records.capture_data import Item
@@ -121,5 +123,4 @@ def _after_fork_in_parent() -> None:
         _current._follow_state()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent)
+at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent)

@@ -1,11 +1,11 @@
 """Makes each call of `generate()` a request, and counts its tokens."""
 
-from time import monotonic_ns
 from typing import Any
 
 import numpy as np
 
 from layerscope.engine import Activity, Call, Request, Watcher
+from layerscope.platforms.clock import monotonic_ns
 
 
 def watch_generate(module: Any, watcher: Watcher) -> None:

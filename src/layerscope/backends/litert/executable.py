@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from time import monotonic_ns
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,7 @@ from layerscope.engine import (
 from layerscope.errors import ModelError, UsageError
 from layerscope.formats.models.tflite import Signature, Subgraph, read_model
 from layerscope.graph import index_limits
+from layerscope.platforms.clock import monotonic_ns
 
 _BATCH_RUNS = 256
 

@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import get_native_id
-from time import monotonic_ns
 
 import msgspec
 import numpy as np
@@ -19,6 +18,7 @@ from layerscope.engine import Table, TimedRun, try_in_subprocess
 from layerscope.errors import ModelError
 from layerscope.extras import require
 from layerscope.formats.models.tflite import RANDOM, Signature, Subgraph, TfliteModel, read_model
+from layerscope.platforms.clock import monotonic_ns
 
 TESTED_VERSION = "2.4.1"
 RESOLUTION_NS = 1000

@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from time import monotonic_ns
 from typing import Any
 
 import numpy as np
@@ -33,6 +32,7 @@ from layerscope.errors import ModelError
 from layerscope.extras import require
 from layerscope.formats.models.onnx import read_graph
 from layerscope.formats.scratch import scratch_folder
+from layerscope.platforms.clock import monotonic_ns
 
 _EVENTS_IN_A_PROFILE = 50_000
 """The engine holds about 2 kB for each event until its profile ends, and drops those past a million."""

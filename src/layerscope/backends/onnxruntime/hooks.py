@@ -5,7 +5,6 @@ import threading
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from time import monotonic_ns
 from typing import Any
 
 from layerscope.backends.onnxruntime.chain import chain_model
@@ -18,6 +17,7 @@ from layerscope.backends.onnxruntime.sessions import CPU, FATAL_ONLY, SessionSet
 from layerscope.backends.onnxruntime.watched import RUN_OPTIONS_POSITION, WatchedSession
 from layerscope.engine import Call, ObjectMap, ProfilerCost, Watcher, calibrate
 from layerscope.formats.models.onnx import read_graph, weight_bytes
+from layerscope.platforms.clock import monotonic_ns
 
 _REMOTE = "AzureExecutionProvider"
 """It is in the usual build, and takes no node of an ordinary model."""

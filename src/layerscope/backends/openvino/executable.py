@@ -1,7 +1,6 @@
 """A model compiled twice, since OpenVINO's profiler cannot be switched once a model is compiled."""
 
 from pathlib import Path
-from time import monotonic_ns
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,7 @@ from layerscope.errors import ModelError, UsageError
 from layerscope.extras import require
 from layerscope.formats.models.onnx import OnnxGraph
 from layerscope.graph import Graph, index_limits
+from layerscope.platforms.clock import monotonic_ns
 
 
 def load_model(model: Any, options: LoadOptions) -> "OpenVinoModel":

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from time import monotonic
 
 from layerscope.backends.system import sensors
 from layerscope.backends.system.perf import ThreadEvents
 from layerscope.backends.system.process import CoreLoad, ResidentMemory, Usage
 from layerscope.backends.system.source import Source
 from layerscope.errors import LayerscopeError
+from layerscope.platforms.clock import monotonic
 from layerscope.profiler.perf_events import HARDWARE_EVENTS, PerfEvent
 from layerscope.records import system_counters as names
 from layerscope.runtime.backend import Backend

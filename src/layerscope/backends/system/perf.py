@@ -1,11 +1,11 @@
 """A perf event, summed over every thread of the process."""
 
 import os
-import resource
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 
 from layerscope.backends.system.source import UNKNOWN, Register, Source, UnavailableError
+from layerscope.platforms.files import open_file_limit
 from layerscope.profiler.perf_events import Count, PerfCounter, PerfEvent
 from layerscope.service.threads import own_threads
 
@@ -49,8 +49,8 @@ def _threads() -> set[int]:
         threads = set(map(int, os.listdir("/proc/self/task")))  # noqa: PTH208
     except OSError as error:
         raise UnavailableError(f"Cannot list the threads: {error.strerror}. Mount /proc.") from error
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    if 0 < limit * _MOST_OF_THE_FILE_LIMIT < len(threads):
+    limit = open_file_limit()
+    if limit and limit * _MOST_OF_THE_FILE_LIMIT < len(threads):
         needed = round(len(threads) / _MOST_OF_THE_FILE_LIMIT)
         raise UnavailableError(
             f"Counting on {len(threads)} threads takes too many of the {limit} files that may be open. "

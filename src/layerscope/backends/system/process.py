@@ -5,7 +5,6 @@ import resource
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from time import monotonic
 
 from layerscope.backends.system.source import (
     UNKNOWN,
@@ -15,6 +14,7 @@ from layerscope.backends.system.source import (
     allowed_cores,
     reader,
 )
+from layerscope.platforms.clock import monotonic
 from layerscope.records import system_counters as names
 
 # user, nice, system, idle, iowait, irq, softirq and steal. The guest times that follow are part of user.

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from time import monotonic, monotonic_ns
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,7 @@ from layerscope.engine import (
     with_file,
 )
 from layerscope.errors import ModelError, UsageError
+from layerscope.platforms.clock import monotonic, monotonic_ns
 
 _MODES = ("no_grad", "inference_mode")
 _BATCH_EVENTS = 100_000

@@ -2,14 +2,12 @@
 
 import ctypes
 import gc
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from math import inf
 from pathlib import Path
-from time import monotonic_ns
 from typing import Any, ClassVar, Self
 
 import torch
@@ -19,6 +17,8 @@ from torch.autograd import profiler
 from layerscope.backends.torch.calls import SharedPatch, module_calls, this_thread
 from layerscope.backends.torch.places import ModuleMap
 from layerscope.engine import Patches, TimedRun, offset_to_monotonic
+from layerscope.platforms.clock import monotonic_ns
+from layerscope.platforms.processes import at_fork
 
 MARKER = "layerscope module "
 """Followed by the module's position. That of the root marks a whole run."""
@@ -179,5 +179,4 @@ def _forget_other_threads() -> None:
 giving_way = SharedPatch(_give_way)
 """Hold this while traces may begin."""
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_other_threads)
+at_fork(after_in_child=_forget_other_threads)

@@ -2,10 +2,8 @@
 
 import errno
 import itertools
-import os
 from collections.abc import Iterable
 from os import fstat, urandom, write
-from os import open as open_descriptor
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +12,9 @@ import zstandard
 
 from layerscope.formats.capture import blocks
 from layerscope.formats.descriptor import Descriptor
+from layerscope.platforms.files import open_to_append
 from layerscope.records.capture_data import CaptureData, Item
 from layerscope.records.definitions import Loss
-
-_APPEND = os.O_WRONLY | os.O_APPEND
 
 
 class CaptureWriter:
@@ -26,7 +23,7 @@ class CaptureWriter:
     def __init__(self, path: Path, *, join: bool = False) -> None:
         """Start the file afresh or, with `join`, add to one that another writer started."""
         self._path = path.absolute()
-        self._file = Descriptor(os.open(path, _APPEND | (0 if join else os.O_CREAT | os.O_TRUNC), 0o666))
+        self._file = Descriptor(open_to_append(path, afresh=not join))
         self._status = fstat(self._file.fileno())
         self._writer = int.from_bytes(urandom(4))
         self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
@@ -77,7 +74,7 @@ class CaptureWriter:
 
     def _reopen(self) -> int:
         self._file.close()
-        self._file = Descriptor(open_descriptor(self._path, _APPEND))
+        self._file = Descriptor(open_to_append(self._path))
         status = fstat(number := self._file.fileno())
         if (status.st_dev, status.st_ino) != (self._status.st_dev, self._status.st_ino):
             self._file.close()
