@@ -60,6 +60,11 @@ def test_a_dominant_operator_that_is_not_meant_to_dominate():
     assert not findings(staged(layers, [100] * 5 + [20] * 5))
 
 
+def test_a_finding_gives_the_position_of_every_layer_even_where_names_repeat():
+    finding = only(staged(CONVS + [layer("erf", "Erf")] * 12, [100] * 17), "dominant-op")
+    assert (len(finding.layers), sorted(finding.positions)) == (10, list(range(5, 17)))
+
+
 @pytest.mark.parametrize(("op", "advice"), [("ReorderInput", "layout"), ("QuantizeLinear", "quantise")])
 def test_glue(op, advice):
     layers = CONVS + [inserted(f"glue{i}", op, f"conv{i}") for i in range(2)]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import layerscope as ls
 from layerscope.formats.capture import CaptureWriter, blocks, read_capture
-from layerscope.records.definitions import Label
+from layerscope.records.definitions import Label, Track
 from layerscope.records.tables import SAMPLES, SCOPES, make_table
 
 from support.command import refusal
@@ -121,3 +121,12 @@ def test_writers_that_share_a_file_keep_their_own_ids():
 def test_an_oversized_block_is_not_unpacked():
     bomb = frame(bytes(blocks.MAX_BLOCK_BYTES + 1))
     assert not read_capture(blocks.file_header() + bomb, "a").complete
+
+
+def test_a_process_that_did_not_finish_is_named():
+    writers = [CaptureWriter(Path("a.lsc")), CaptureWriter(Path("a.lsc"), join=True)]
+    for writer, pid in zip(writers, (41, 42), strict=True):
+        writer.write([Track(id=0, pid=pid), make_table(SCOPES, duration=1000)])
+    writers[0].close()
+    assert ls.load("a.lsc").summary().notes[-1] == "Processes that did not finish: 42."
+    writers[1].close()

@@ -1,5 +1,6 @@
 """A network's part of the summary, which is also its JSON. Times are microseconds; unknown is None."""
 
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -128,7 +129,7 @@ class ShapeGroupSummary(Struct, kw_only=True):
     """Empty if none of its runs has layer times."""
 
 
-class NetworkSummary(Struct, kw_only=True):
+class NetworkSummary(Struct, kw_only=True, dict=True):
     name: str
     label: str
     """Its name, numbered where several networks share that."""
@@ -169,8 +170,11 @@ class NetworkSummary(Struct, kw_only=True):
 
     def in_phase(self, phase: Phase | None) -> "NetworkSummary":
         """As if it had run only that phase. Itself, if it has no such phase."""
-        if not (group := next((each for each in self.shape_groups if phase and each.phase == phase), None)):
-            return self
+        group = next((each for each in self.shape_groups if phase and each.phase == phase), None)
+        return self.in_group(group) if group else self
+
+    def in_group(self, group: ShapeGroupSummary) -> "NetworkSummary":
+        """As if it had made only the runs of one of its shape groups."""
         fields = {name: value for name, value in asdict(group).items() if name in self.__struct_fields__}
         return replace(self, **fields | {"label": self.label, "shape_groups": []})
 
@@ -183,7 +187,7 @@ class NetworkSummary(Struct, kw_only=True):
         """Whether the layers were timed in ticks of unknown length."""
         return any(layer.ticks is not None and layer.time_us(self.basis) is None for layer in self.layers[:1])
 
-    @property
+    @cached_property
     def per_inference(self) -> bool:
         """False when the source counts no inferences, so that layer times are totals."""
         return any(layer.mean_us is not None for layer in self.layers)

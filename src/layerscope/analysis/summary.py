@@ -65,6 +65,8 @@ class Finding(Struct, kw_only=True):
     evidence: str
     next_step: str
     layers: tuple[str, ...] = ()
+    positions: tuple[int, ...] = ()
+    """In its network's `layers`, of every layer that it is about. `layers` may name only the first few."""
     network: str | None = None
     shape_group: str | None = None
     """The label of the group that its figures are from, where the network's input shapes vary."""

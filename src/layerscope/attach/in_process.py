@@ -131,7 +131,7 @@ class NestedProfile:
             table = getattr(whole, kind)
             changes[kind] = table[table["time" if kind == "samples" else "start"] >= self._began]
         # The outer capture has no end yet, which is no fault of this one.
-        notes = [note for note in whole.notes if note != UNFINISHED]
+        notes = [note for note in whole.notes if note != UNFINISHED and not note.unfinished_pids]
         notes.append(
             Note(text=f"This was cut from the profile that was running: {self._outer.settings.path}")
         )

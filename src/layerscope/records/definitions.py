@@ -80,6 +80,8 @@ class Note(Stored, frozen=True, kw_only=True, tag="note"):
     """It tells why the capture is cut short or damaged."""
     unsound: bool = False
     """It tells why the figures contradict each other, or cover too little of the source to be trusted."""
+    unfinished_pids: tuple[int, ...] = ()
+    """The processes that it names, whose part of the capture has no end."""
 
 
 Definition = (

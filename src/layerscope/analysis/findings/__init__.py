@@ -53,7 +53,7 @@ def find(capture: CaptureData, summary: Summary, analyses: Sequence[NetworkAnaly
     alike: dict[object, list[Lead]] = defaultdict(list)
     for whole, analysis in cases:
         network = whole.network
-        for shape, (stake_us, finding) in _leads(whole, analysis, least_stake):
+        for shape, (stake_us, finding, _) in _leads(whole, analysis, least_stake):
             message = _prefix(network.label if len(cases) > 1 else None, shape) + finding.message
             finding = replace(finding, network=network.label, shape_group=shape, message=message)
             subject = finding.layers[:1] if finding.id == "dominant-layer" else ()
@@ -99,4 +99,6 @@ def _leads(whole: Case, analysis: NetworkAnalysis, least_stake: float) -> Iterat
     applied += [(case, TIMING_RULES) for case in groups]
     for case, rules in applied:
         shape = case.runs.group.label if case.runs.group else None
-        yield from ((shape, lead) for rule in rules if (lead := rule(case)))
+        for lead in filter(None, (rule(case) for rule in rules)):
+            finding = replace(lead.finding, positions=tuple(case.positions(lead.layers)))
+            yield shape, lead._replace(finding=finding)

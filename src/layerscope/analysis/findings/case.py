@@ -30,6 +30,7 @@ _DISTURBED_MEAN = 1.5
 class Lead(NamedTuple):
     stake_us: float
     finding: Finding
+    layers: Sequence[LayerSummary] = ()
 
 
 def lead(
@@ -43,9 +44,8 @@ def lead(
     most_layers: int | None = _NAMED_IN_ALL,
 ) -> Lead:
     names = tuple(layer.name for layer in layers[:most_layers])
-    return Lead(
-        stake_us, Finding(id=id, message=message, evidence=evidence, next_step=next_step, layers=names)
-    )
+    finding = Finding(id=id, message=message, evidence=evidence, next_step=next_step, layers=names)
+    return Lead(stake_us, finding, layers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,14 +92,18 @@ class Case:
         by_run = layer_times(self.capture, self.definition, self.runs).by_run
         return None if by_run is None else by_run * self.size_factors(self.runs.profiled)[:, None]
 
+    def positions(self, layers: Sequence[LayerSummary]) -> list[int]:
+        """In the network's `layers`. Names cannot tell, since they may repeat."""
+        positions = {id(layer): index for index, layer in enumerate(self.network.layers)}
+        return [positions[id(layer)] for layer in layers]
+
     def undisturbed(self, layers: Sequence[LayerSummary]) -> list[LayerSummary]:
         """Those whose time is their own: on a busy machine, waiting for a core is charged to layers."""
         if not layers or self.network.basis == "device" or self.by_run is None:
             return list(layers)
         if len(self.by_run) < FEWEST_RUNS and self.preemptions(self.runs.profiled) >= len(self.by_run):
             return []
-        positions = {id(layer): index for index, layer in enumerate(self.network.layers)}
-        times = self.by_run[:, [positions[id(layer)] for layer in layers]] / 1000
+        times = self.by_run[:, self.positions(layers)] / 1000
         floors = np.quantile(times, 0.1, axis=0, method="lower")
         usual = times.mean(axis=0) if self.is_range else [self.time_us([layer]) for layer in layers]
         return [layer for layer, floor, time in zip(layers, floors, usual, strict=True) if 2 * floor >= time]

@@ -60,16 +60,18 @@ def call_tree(
             key = id(node), place.network
             in_models[key] = node, in_models.get(key, (node, 0.0))[1] + time_us
     for (_, network), (node, time_us) in in_models.items():
-        generates = any(group.phase for group in networks[network].shape_groups)
-        for layer in networks[network].layers:
+        for layer, name in zip(networks[network].layers, names_in_tree(networks[network]), strict=True):
             if layer.share:
-                name, op = (
-                    layer.role if generates else layer.own_names[0],
-                    (layer.op or "").removeprefix("aten::"),
-                )
-                name = f"{name} ({op})" if name and op else name or op or "(unnamed)"
                 node.children[Step("layer", name)].time_us += time_us * layer.share
     return list(_depth_first(root, least_share * root.time_us))
+
+
+def names_in_tree(network: NetworkSummary) -> Iterator[str]:
+    """Each layer's. A language model's blocks are folded, so the layers with one role have one name."""
+    generates = any(group.phase for group in network.shape_groups)
+    for layer in network.layers:
+        name, op = layer.role if generates else layer.own_names[0], (layer.op or "").removeprefix("aten::")
+        yield f"{name} ({op})" if name and op else name or op or "(unnamed)"
 
 
 def steps(place: Place, network_names: Sequence[str], *, brief: bool = False) -> list[Step]:

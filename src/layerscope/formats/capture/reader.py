@@ -6,7 +6,7 @@ from layerscope.errors import FormatError
 from layerscope.formats.capture import blocks
 from layerscope.formats.source import MAX_UNPACKED_BYTES
 from layerscope.records.capture_data import CaptureBuilder, CaptureData
-from layerscope.records.definitions import Note
+from layerscope.records.definitions import Note, Track
 
 FORMAT_NAME = "layerscope"
 UNFINISHED = Note(
@@ -30,6 +30,7 @@ def read_capture(data: bytes, name: str) -> CaptureData:
     builder = CaptureBuilder()
     damaged = not _header_is_sound(data[: len(_HEADER)], name)
     ended: dict[int, bool] = {}
+    pids: dict[int, int] = {}
     decompressor = zstandard.ZstdDecompressor()
     offset, unpacked = len(_HEADER), 0
     while 0 <= offset < len(data):
@@ -49,11 +50,17 @@ def read_capture(data: bytes, name: str) -> CaptureData:
         ended[header.writer] = header.kind == blocks.END
         for item in items:
             builder.add(item, header.writer)
+            if isinstance(item, Track) and item.pid:
+                pids[header.writer] = item.pid
     if damaged:
         text = "Part of the file is damaged or cut off. Every whole block was read."
         builder.add(Note(text=text, incomplete=True))
     elif not ended or not all(ended.values()):
         builder.add(UNFINISHED)
+        unfinished = sorted({pid for writer, pid in pids.items() if not ended[writer]})
+        if unfinished and len(set(pids.values())) > 1:
+            text = f"Processes that did not finish: {', '.join(map(str, unfinished))}."
+            builder.add(Note(text=text, incomplete=True, unfinished_pids=tuple(unfinished)))
     return builder.build(FORMAT_NAME)
 
 
