@@ -6,11 +6,16 @@ A number is llama-bench's thread count. It needs the engines that .ci/native-eng
 """
 
 import json
+import os
+import re
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
+from time import perf_counter
 
 import numpy as np
 from harness import result
@@ -18,11 +23,11 @@ from harness import result
 import layerscope as ls
 
 from support.command import command_line
-from support.models import onnx_model
+from support.models import CACHE, onnx_model
 from support.native import build_ort_app, engine_file, quantised, smollm_shaped_gguf
 from support.onnx_graphs import node, save_model, value
 
-PAIRS = 6
+PAIRS, REPETITIONS = 6, 40
 
 
 def run(folder, *command, recorded):
@@ -58,42 +63,51 @@ def onnxruntime(folder):
     result("Added to an unprofiled call", added_us, at_most=1, unit="µs", detail=f"to {plain_us:.2f} µs")
 
 
+def llama_model(folder):
+    if not (model := CACHE / "smollm_shaped_q8_0.gguf").exists():
+        shutil.move(quantised(smollm_shaped_gguf(folder / "f16.gguf"), "Q8_0"), model)
+    return model
+
+
+def repetitions(command):
+    """Yields the test and the time of each of llama-bench's repetitions. Between them it is stopped."""
+    streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*map(str, command), "--progress"], process_group=0, **streams) as process:
+        test, began = None, 0.0
+        for line in process.stderr:
+            if found := re.search(r"(prompt|generation) run \d+/", line):
+                if test == found[1]:
+                    seconds = perf_counter() - began
+                    os.killpg(process.pid, signal.SIGSTOP)
+                    try:
+                        yield test, seconds
+                    finally:
+                        os.killpg(process.pid, signal.SIGCONT)
+                test, began = found[1], perf_counter()
+
+
 def llama_bench(folder, threads):
-    if not (model := folder / "q8_0.gguf").exists():
-        quantised(smollm_shaped_gguf(folder / "f16.gguf"), "Q8_0")
-    command = [
-        engine_file("bin/llama-bench"),
-        "-m",
-        model,
-        "-t",
-        threads,
-        "-p",
-        16,
-        "-n",
-        32,
-        "-r",
-        5,
-        "-o",
-        "json",
-    ]
+    command = [engine_file("bin/llama-bench"), "-m", llama_model(folder), "-t", threads, "-p", 8, "-n", 16]
+    title, tests = f"llama-bench -t {threads}", {"prefill": "prompt", "decode": "generation"}
 
-    def measure(recorded):
-        output, summary = run(folder, *command, recorded=recorded)
-        return dict(zip(("prefill", "decode"), json.loads(output), strict=True)), summary
+    # A plain and a recorded process take turns, since whole runs differ by far more than the target.
+    plain = [*command, "-r", REPETITIONS + 1]
+    recorded = command_line("record", "-o", folder / "turns.lsc", "--", *plain)
+    turns = list(zip(repetitions(plain), repetitions(recorded), strict=True))
+    for phase, test in tests.items():
+        kept = np.sort([alone / ours for (each, alone), (_, ours) in turns if each == test])
+        margin = round(len(kept) / 2 - len(kept) ** 0.5)
+        interval = f"95% interval {kept[margin]:.3f} to {kept[-1 - margin]:.3f}"
+        result(f"{title}, {phase} rate under record", median(kept), at_least=0.98, detail=interval)
 
-    pairs, title = list(in_turn(measure)), f"llama-bench -t {threads}"
-    for phase in ("prefill", "decode"):
-        kept = [ours[phase]["avg_ts"] / plain[phase]["avg_ts"] for (plain, _), (ours, _) in pairs]
-        spread = f"pairs from {min(kept):.3f} to {max(kept):.3f}"
-        result(f"{title}, {phase} rate under record", median(kept), at_least=0.98, detail=spread)
-        ratios = [
-            ours["generation"][0][f"{phase}_tokens_per_s"] / own[phase]["avg_ts"] for _, (own, ours) in pairs
-        ]
-        result(f"{title}, our {phase} rate over its own", median(ratios), at_least=0.97, at_most=1.03)
-    capture = ls.load(folder / "app.lsc")._data
-    steps = capture.inferences[capture.inferences["profiled"] & (capture.inferences["size"] == 1)]
-    in_layers = np.bincount(capture.executions["inference"], capture.executions["duration"])[steps["number"]]
-    result(f"{title}, layers' part of a decode step", np.median(in_layers / steps["duration"]), at_least=0.97)
+    output, summary = run(folder, *command, "-r", 15, "-o", "json", recorded=True)
+    for phase, own in zip(tests, json.loads(output), strict=True):
+        own_rate = (own["n_prompt"] + own["n_gen"]) / own["avg_ns"] * 1e9
+        ratio = summary["generation"][0][f"{phase}_tokens_per_s"] / own_rate
+        result(f"{title}, our {phase} rate over its own", ratio, at_least=0.97, at_most=1.03)
+    (decode,) = (each for each in summary["networks"][0]["shape_groups"] if each["phase"] == "decode")
+    covered = 1 - decode["unattributed_us"] / decode["profiled_us"]
+    result(f"{title}, layers' part of a profiled decode step", covered, at_least=0.97)
 
 
 if __name__ == "__main__":
