@@ -175,6 +175,7 @@ int main(int count, char **given) {
         wait(NULL);
         serve(opened[0]);
     }
+    if (option("system") && system(option("system"))) return 71;
     if (option("exec")) execl(arguments[0], arguments[0], arguments[1], "runs=7", NULL);
     if (option("signal")) raise(number("signal", 0));
     if (option("end_profile")) {

@@ -7,6 +7,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ from layerscope.records.network import Network
 from layerscope.service.network_log import NetworkLog
 
 from support.command import command_line
-from support.native import TINY, engine_file
+from support.native import TINY, compile_c, engine_file, linking
 
 BLOCKS, WIDTH, _, HIDDEN, VOCABULARY = TINY.values()
 WEIGHT_MACS = BLOCKS * (4 * WIDTH * WIDTH + 3 * WIDTH * HIDDEN) + WIDTH * VOCABULARY
@@ -186,3 +187,42 @@ def test_work_on_another_device_is_one_labelled_span_until_the_program_has_waite
         ("offloaded to CUDA0: first to last", "OFFLOADED", "CUDA0"),
     ]
     assert "shown as one span" in log.network.notes[0]
+
+
+ABORTING = """
+#include <llama.h>
+#include <stdio.h>
+
+static int calls, limit;
+
+static bool should_abort(void *data) { return ++calls == limit; }
+static void quiet(enum ggml_log_level level, const char *text, void *data) {}
+
+int main(int count, char **arguments) {
+    llama_log_set(quiet, NULL);
+    struct llama_context_params parameters = llama_context_default_params();
+    parameters.n_threads = parameters.n_threads_batch = 1;
+    parameters.abort_callback = should_abort;
+    struct llama_model *model = llama_model_load_from_file(arguments[1], llama_model_default_params());
+    struct llama_context *context = llama_init_from_model(model, parameters);
+    for (llama_token token = 1; token < 5; token++) {
+        calls = 0, limit = token == 2 ? 10 : 0;
+        int status = llama_decode(context, llama_batch_get_one(&token, 1));
+        printf("status %d after %d calls\\n", status, calls);
+    }
+}
+"""
+
+
+def test_the_programs_abort_callback_is_called_as_often_and_still_aborts(record_unharmed, q8):
+    Path("app.c").write_text(ABORTING)
+    app = compile_c("app", "app.c", f"-I{engine_file('include')}", *linking("llama"))
+    recorded = record_unharmed(app, q8, runs=10)
+    assert "status 2 after 10 calls" in recorded.out
+    assert recorded.network["inferences"] == 3
+    assert set(np.bincount(recorded.capture._data.executions["layer"])) == {3}
+
+
+def test_prompts_alone_are_prefill(record, q8):
+    network = record(*bench(q8)[:5], "-p", 8, "-n", 0, "-r", 2).network
+    assert [(each["phase"], each["inferences"]) for each in network["shape_groups"]] == [("prefill", 3)]

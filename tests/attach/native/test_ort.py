@@ -1,17 +1,24 @@
 """A C program that uses ONNX Runtime."""
 
 import json
+import os
 import shutil
 import signal
+import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support.command import cli_process
+import layerscope as ls
+
+from support import decoders
+from support.command import cli_process, command_line
 from support.native import build_ort_app, engine_file
-from support.needs import need_module
+from support.needs import ROOT, need_module
 
 CONV_MACS = {"/stem/conv": 48 * 48 * 16 * 3 * 3 * 3, "/block/inner/conv": 48 * 48 * 16 * 16 * 5 * 5}
 
@@ -178,3 +185,45 @@ def test_python_and_native_programs_share_a_capture_with_nothing_counted_twice(r
     assert sorted(each["pid"] for each in used) == sorted([int(python), int(native)])
     (ours,) = (each["total"] / 1e6 for each in used if each["pid"] == int(native))
     assert 0.8 * float(seconds) <= ours <= float(seconds) + 0.001
+
+
+def test_onnxruntime_genai_in_python_is_not_recorded_twice(record, monkeypatch):
+    need_module("onnxruntime_genai")
+    folder = decoders.onnx_decoder(Path("tiny").absolute())
+    code = f"from support.generation_loops import serve; serve('genai', {str(folder)!r}, 1, 5, 6)"
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    recorded = record(sys.executable, "-c", code)
+    assert recorded.network["inferences"] == 6
+
+
+def test_counters_follow_a_child_that_uses_no_engine(record, app, cnn):
+    # The child ends only when the capture has its counters, and the program only after the child.
+    waiting = (
+        "import layerscope as ls, os, time\n"
+        "while os.getpid() not in [each.pid for each in ls.load('app.lsc').summary().counters]:\n"
+        "    time.sleep(0.1)\n"
+        "print(os.getpid())"
+    )
+    Path("child.py").write_text(waiting)
+    recorded = record(app, cnn, f"system=exec timeout 60 {sys.executable} -E child.py", runs=0)
+    used = {each["pid"]: each["total"] for each in recorded.summary["counters"] if each["name"] == "CPU time"}
+    assert used[int(recorded.out.split()[-1])] > 0
+
+
+def test_the_capture_is_written_as_the_program_runs_and_survives_a_kill_of_both(app, cnn):
+    command = command_line("record", "--", app, cnn, "runs=100000", "pause_us=5000")
+    with subprocess.Popen(command, process_group=0, env=os.environ | {"TMPDIR": str(Path.cwd())}) as process:
+        try:
+            while not (seen := inferences_so_far()):
+                assert process.poll() is None
+                time.sleep(0.05)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+    assert inferences_so_far() >= seen
+    assert not ls.load("app.lsc").summary().complete
+
+
+def inferences_so_far():
+    with suppress(ls.LayerscopeError):
+        return len(ls.load("app.lsc")._data.inferences)
+    return 0

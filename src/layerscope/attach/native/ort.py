@@ -76,7 +76,7 @@ class OrtSession(Model):
                 "There are no layer times: the engine's profile was never written. The program was killed "
                 "during its first runs, or left a profile of its own open."
             )
-        self._log.close()
+        self._process.later(self._log.close)  # After its layers.
 
     def _claim(self, fields: dict[str, str]) -> Path | None:
         """The profile, as a file that is ours to remove."""

@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.2
 """Each poll may take a core from the program for a moment. A kill of us both loses one poll's worth."""
 _COUNTER_SECONDS = 0.5
 _LONGEST_DELAY_SECONDS = 30.0
-"""Slow work waits this long, so that a short program has ended before it starts."""
+"""Slow work waits this long, so that a short program has ended before it starts. A live host cannot wait."""
 _MODELS: dict[str, Callable[[Process, dict[str, str]], Model]] = {
     "onnxruntime": OrtSession,
     "llama.cpp": LlamaContext,
@@ -100,7 +100,7 @@ class NativeReader:
         self._counters, self._counters_due = NativeCounters(own_part), 0.0
         self._newest_at = 0.0
         self._jobs: list[Job] = []
-        self._jobs_due = 0.0
+        self._jobs_due, self._delay = 0.0, 0.0 if connect else _LONGEST_DELAY_SECONDS
         self._worker = ThreadPoolExecutor(1)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -174,13 +174,13 @@ class NativeReader:
 
     def _later(self, job: Job) -> None:
         if not self._jobs:
-            self._jobs_due = monotonic() + _LONGEST_DELAY_SECONDS
+            self._jobs_due = monotonic() + self._delay
         self._jobs.append(job)
 
     def _start_jobs(self, count: int) -> None:
         if count:
             jobs, self._jobs = self._jobs[:count], self._jobs[count:]
-            self._jobs_due = monotonic() + _LONGEST_DELAY_SECONDS
+            self._jobs_due = monotonic() + self._delay
             for job in jobs:
                 self._worker.submit(partial(self._attempt, job))
 

@@ -121,8 +121,10 @@ static Status run_timed(Session *session, const Call *call, void *options, Run *
 }
 
 static bool has_enough_runs(const Call *call, int64_t runs, int64_t elapsed_ns) {
-    if (settings.runs != AT_RANDOM) return runs >= settings.runs || elapsed_ns >= settings.stretch_ns;
-    return can_profile_alone(call) || runs >= MOST_FIRST_RUNS || (runs >= FEWEST_FIRST_RUNS && elapsed_ns >= FIRST_RUNS_NS);
+    /* The engine holds about 2 kB for each node of each run until the profile ends. */
+    if (elapsed_ns >= settings.stretch_ns) return true;
+    if (settings.runs != AT_RANDOM) return runs >= settings.runs;
+    return can_profile_alone(call) || runs >= (elapsed_ns < FIRST_RUNS_NS ? MOST_FIRST_RUNS : FEWEST_FIRST_RUNS);
 }
 
 /* The schedule wants layer times from later runs, and they cannot be had. */
