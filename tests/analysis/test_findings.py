@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import layerscope as ls
 from layerscope.records import system_counters as system
 from layerscope.records.definitions import CounterKind, Loss, Machine
 from layerscope.records.network import Averages, LayerAverage, Network, Tensor
@@ -278,6 +279,13 @@ def on_two_cores(load, own_cores, switches=5, threads=1):
 def test_other_programs_take_the_cores():
     assert "1.5 of 2 cores and this program 0.5" in only(on_two_cores(100, 0.5), "busy-machine").evidence
     only(on_two_cores(100, 1, threads=2), "busy-machine")
+
+
+def test_a_comparison_warns_of_a_busy_side():
+    diff = ls.diff(on_two_cores(100, 1), on_two_cores(100, 0.5))
+    (warning,) = diff.warnings
+    assert warning.startswith("Other programs kept the cores busy while B was recorded")
+    assert f'role="alert">{warning}<' in diff.render("html")
 
 
 def test_a_program_with_the_cores_that_it_wants_is_left_alone():

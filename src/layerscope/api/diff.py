@@ -44,6 +44,7 @@ class Diff:
         self.seconds_to_settle = comparison.seconds_to_settle
         self.delta_us = comparison.delta_us
         self.unattributed_delta_us = comparison.unattributed_delta_us
+        self.inferred_share = comparison.inferred_share
         self.a = comparison.a
         self.b = comparison.b
         self.gate = comparison.gate

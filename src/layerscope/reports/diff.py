@@ -55,6 +55,10 @@ def _csv(report: DiffReport) -> str:
     rows = [
         [*(getattr(each, field) for field in fields), *(each.interval_us or (None, None))] for each in layers
     ]
+    if report.options.by != "layer":
+        heading.append("inferred")
+        for row, layer in zip(rows, layers, strict=True):
+            row.append(layer.inferred)
     outputs = report.comparison.outputs
     if outputs and outputs.layers and report.options.by == "layer":
         errors = {name: each for each in outputs.layers for name in each.sources}

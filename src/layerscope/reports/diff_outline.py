@@ -54,13 +54,16 @@ def headline(diff: Comparison) -> tuple[str, str]:
 
 
 def method(diff: Comparison) -> Iterator[tuple[str, str]]:
+    """How the figures were obtained."""
     what = "median latency with no profiler" if diff.basis == "latency" else "mean profiled time"
     yield "Basis", f"{what}, {plural(diff.rounds, 'round')} in alternation" if diff.rounds else what
     if diff.shape_groups:
         yield "Mix", "times are for an average inference, with the same mix of shapes on both sides"
     if diff.layers:
         a, b = (percent(side.aligned_share) for side in (diff.a, diff.b))
-        yield "Aligned", f"{a} of A's layer time, {b} of B's"
+        guessed = diff.inferred_share
+        doubt = f"; {percent(guessed)} of that is inferred" if guessed else ""
+        yield "Aligned", f"{a} of A's layer time, {b} of B's{doubt}"
 
 
 def advice(diff: Comparison) -> Iterator[str]:
@@ -111,11 +114,18 @@ def side_details(side: Side) -> str:
     return ", ".join(filter(None, details))
 
 
-def change_label(layer: LayerChange) -> str:
+def change_name(layer: LayerChange) -> str:
     name = layer.name or "(unnamed)"
-    if layer.status != "matched":
-        return f"{name} ({layer.status})"
-    return (f"{name} → {layer.b_name}" if layer.b_name else name) + ("?" if layer.inferred else "")
+    return f"{name} → {layer.b_name}" if layer.b_name else name
+
+
+def match_mark(layer: LayerChange) -> str:
+    """It is kept apart from the name, so that it survives when that is shortened."""
+    return layer.status if layer.status != "matched" else "?" if layer.inferred else ""
+
+
+def marked(name: str, mark: str) -> str:
+    return f"{name} ({mark})" if mark else name
 
 
 def noise_mark(layer: LayerChange) -> str:
@@ -135,12 +145,15 @@ def _describe(side: Side) -> str:
 def change_columns(shown: list[LayerChange], by: By) -> dict[str, Column]:
     columns = {
         "name": Column(by.capitalize(), "name"),
+        "match": Column("Match"),
         "op": Column("Op", "text"),
         "a": Column("A"),
         "b": Column("B"),
         "change": Column("Change"),
         "glue": Column("In glue"),
     }
+    if not any(map(match_mark, shown)):
+        del columns["match"]
     if not any(layer.op for layer in shown):
         del columns["op"]
     if not any(map(_has_glue, shown)):
@@ -170,7 +183,8 @@ def _times(a_us: float, b_us: float) -> dict[str, str]:
 
 def change_cells(layer: LayerChange) -> dict[str, str]:
     return {
-        "name": change_label(layer),
+        "name": change_name(layer),
+        "match": match_mark(layer),
         "op": layer.op or "",
         "a": duration(layer.a_us) if layer.a else _ABSENT,
         "b": duration(layer.b_us) if layer.b else _ABSENT,

@@ -11,7 +11,7 @@ import pytest
 import layerscope as ls
 from layerscope.records.definitions import Loss, Machine
 from layerscope.records.network import Averages, LayerAverage, Network, Tensor
-from layerscope.records.tables import EXECUTIONS, make_table
+from layerscope.records.tables import EXECUTIONS, KERNELS, make_table
 
 from support.command import cli, cli_json, refusal
 from support.staged import capture_of, layer, staged, staged_items
@@ -254,3 +254,48 @@ def test_a_layer_that_only_one_side_has_is_never_noise():
 def test_writing_to_a_file_still_tells_the_verdict():
     told = cli("diff", "base.lsc", "slow.lsc", "-o", "diff.md").stderr.splitlines()
     assert (told[0].partition(":")[0], told[1:]) == ("B is slower", ["Wrote diff.md"])
+
+
+def chain(prefix, sizes):
+    layers = [layer(f"{prefix}/{'long_name/' * 12}conv.{at}", size=size) for at, size in enumerate(sizes)]
+    return staged(layers, range(100, 100 + 10 * len(sizes), 10))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "reason"),
+    [
+        ([8, 16, 32, 64, 64, 64], "33% of B's main layers have no counterpart"),
+        ([5, 6, 7, 9], "differ in size"),
+    ],
+)
+def test_unrelated_models_are_warned_of_in_every_view(sizes, reason):
+    chain("one", [8, 16, 32, 64]).save("a.lsc")
+    chain("other", sizes).save("b.lsc")
+    assert reason in cli_json("diff", "a.lsc", "b.lsc")["warnings"][0]
+    for view in ("table", "markdown", "html", "csv"):
+        assert "do not look like the same model" in cli("diff", "a.lsc", "b.lsc", "--format", view).output
+
+
+def test_a_renamed_model_is_not_warned_of_but_its_guesses_stay_marked():
+    diff = ls.diff(chain("one", [8, 16, 32, 64]), chain("other", [8, 16, 32, 64]))
+    assert (diff.warnings, diff.inferred_share) == ([], 1)
+    assert diff.render(width=70).count(" ?  Conv") == 4
+    assert [each["inferred"] for each in diff.to_dict(by="op")["groups"]] == [True]
+
+
+def test_the_gate_names_no_layer_that_may_be_noise():
+    times = np.tile([300.0, 500, 200], (100, 1))
+    times[:15, 0] = 3000
+    diff = ls.diff("base.lsc", staged(LAYERS, times, plain_us=[1400] * 40), fail_above="5%")
+    assert (diff.layers[0].name, diff.layers[0].significant) == ("stem", False)
+    assert (diff.gate.outcome, diff.gate.layers) == ("failed", [])
+
+
+def test_each_side_is_compared_on_its_own_basis():
+    *items, calls = staged_items(LAYERS, [5, 5, 990])  # The host only waits, in the last layer.
+    kernels = make_table(
+        KERNELS, layer=calls["layer"], inference=calls["inference"], duration=np.tile(BASE, 40) * 1000
+    )
+    diff = ls.diff(capture_of(*items, calls, kernels), staged(LAYERS, SLOW))
+    assert {each.name: each.delta_us for each in diff.layers} == {"stem": 0, "body": 0, "head": 200}
+    assert "A's layer times are those of the device's kernel timers" in diff.notes[-1]

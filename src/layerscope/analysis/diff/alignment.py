@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from layerscope.analysis.diff.graph import Graph
 from layerscope.analysis.diff.names import Names, matching_names, same_file, source_names
 from layerscope.analysis.diff.structure import MOST_PAIRS, match_by_structure
-from layerscope.analysis.network_summary import NetworkSummary
-from layerscope.analysis.op_kinds import GLUE, unquantised_name
+from layerscope.analysis.network_summary import LayerSummary, NetworkSummary
+from layerscope.analysis.op_kinds import GLUE, plain_op, unquantised_name
 from layerscope.errors import UsageError
 
 Node = tuple[int, int]
@@ -35,6 +35,11 @@ def align(a: NetworkSummary, b: NetworkSummary) -> list[AlignedGroup]:
     aligner.join_fused()
     aligner.charge_glue()
     return aligner.groups()
+
+
+def _adds_a_bias(layer: LayerSummary) -> bool:
+    """ONNX Runtime's dynamic quantiser moves a convolution's bias into a node named after its output."""
+    return plain_op(layer) == "add" and layer.own_names[0].endswith("_bias_add")
 
 
 class _Aligner:
@@ -107,7 +112,8 @@ class _Aligner:
             for index in set(self._positions(side)).difference(principals):
                 layer = graph.layers[index]
                 named = (owners.get(unquantised_name(name)) for name in layer.serves + layer.sources)
-                nearby = (before, after) if graph.kinds[index] in _SERVING_THEIR_PRODUCER else (after, before)
+                follows = graph.kinds[index] in _SERVING_THEIR_PRODUCER or _adds_a_bias(layer)
+                nearby = (before, after) if follows else (after, before)
                 choices = (*named, *(each.get(index) for each in nearby))
                 following = principals[min(bisect(principals, index), len(principals) - 1)]
                 served = next((each for each in choices if each is not None), following)
@@ -132,8 +138,9 @@ class _Aligner:
             elsewhere = {name for names in self._names[1 - side] for name in names}
             for index, (layer, kind) in enumerate(zip(graph.layers, graph.kinds, strict=True)):
                 # A transpose that the user wrote, and that both sides have, is a layer in its own right.
-                own = kind in ("layout", "cast") and not elsewhere.isdisjoint(self._names[side][index])
-                if layer.inserted or (kind in GLUE and not own):
+                is_shared = not elsewhere.isdisjoint(self._names[side][index])
+                own = kind in ("layout", "cast") and is_shared
+                if layer.inserted or (kind in GLUE and not own) or (_adds_a_bias(layer) and not is_shared):
                     found.add((side, index))
             if len(found) < len(graph.layers):  # Otherwise there is nothing for it to serve.
                 glue |= found

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from layerscope.analysis.diff.accuracy import output_notes, output_warnings
+from layerscope.analysis.diff.accuracy import cosine_check, output_notes, output_warnings
 from layerscope.analysis.diff.alignment import AlignedGroup, align
 from layerscope.analysis.diff.evidence import Evidence, ShapeEvidence, SideEvidence
 from layerscope.analysis.diff.gate import Limits, with_gate
+from layerscope.analysis.diff.likeness import likeness_warnings
 from layerscope.analysis.diff.result import Comparison, LayerChange, Part, ShapeChange, Side
 from layerscope.analysis.diff.stopping import times_longer
 from layerscope.analysis.diff.verdict import ratio_bounds, verdict_of
@@ -41,18 +42,30 @@ def compare(evidence: Evidence, labels: tuple[str, str], limits: Limits) -> Comp
         seconds_to_settle=_seconds_to_settle(evidence, limits.slowdown, miss),
         delta_us=delta,
         unattributed_delta_us=delta - sum(each.delta_us for each in changes),
+        inferred_share=_inferred_share(matched),
         a=_side(labels[0], a, sum(each.a_us for each in matched) if groups else None),
         b=_side(labels[1], b, sum(each.b_us for each in matched) if groups else None),
-        warnings=[*evidence.warnings, *(() if evidence.shapes else _shape_warnings(a, b))],
+        warnings=[
+            *likeness_warnings(a.network, b.network, groups),
+            *evidence.warnings,
+            *(() if evidence.shapes else _shape_warnings(a, b)),
+        ],
         notes=[*evidence.notes, *_layer_notes(a, b)],
         outputs=evidence.outputs,
         layers=changes,
         shape_groups=[_shape_change(each, groups, miss) for each in evidence.shapes],
     )
     if outputs := evidence.outputs:
-        comparison.warnings[:0] = output_warnings(outputs)
+        # A failed gate says the same.
+        if limits.min_cosine is None or cosine_check(outputs, limits.min_cosine).outcome == "passed":
+            comparison.warnings[:0] = output_warnings(outputs)
         comparison.notes += output_notes(outputs)
     return with_gate(comparison, limits)
+
+
+def _inferred_share(matched: list[LayerChange]) -> float | None:
+    total = sum(each.a_us + each.b_us for each in matched)
+    return sum(each.a_us + each.b_us for each in matched if each.inferred) / total if total else None
 
 
 def _shape_change(shape: ShapeEvidence, groups: list[AlignedGroup], miss: float) -> ShapeChange:
@@ -96,10 +109,13 @@ def grouped_changes(evidence: Evidence, by: By, depth: int | None) -> list[Layer
     for group in _aligned(evidence):
         whole = merged[group_name(next(_principals(group, evidence)), by, depth)]
         whole.glue |= group.glue
+        whole.inferred |= group.inferred and all(group.layers)
         for side in (0, 1):
             whole.layers[side].extend(group.layers[side])
     changes = zip(merged, _changes(list(merged.values()), evidence), strict=True)
-    return _largest_first([structs.replace(change, name=name, op=None) for name, change in changes])
+    return _largest_first(
+        [structs.replace(change, name=name, b_name=None, op=None) for name, change in changes]
+    )
 
 
 def _aligned(evidence: Evidence) -> list[AlignedGroup]:

@@ -12,6 +12,7 @@ Names = list[tuple[str, ...]]
 """For each layer of a network, its names, the principal one first."""
 
 _NUMBERED = re.compile(r"[A-Za-z_]*\d+|\(Unnamed Layer.*")
+_PART_OF_A_GEMM = re.compile(r"_(MatMul|Add)$")
 _LEAST_SHARED = 0.6
 _LEAST_AGREEING = 0.7
 
@@ -38,12 +39,24 @@ def matching_names(
     if (a.engine == "torch") != (b.engine == "torch") and (modules := _by_module(a, b)):
         return modules
     names = _told_apart(a, b), _told_apart(b, a)
+    names = _unsplit(*names), _unsplit(*names[::-1])
     if same_file(a, b) or _numbered_alike((a, b), names, kinds):
         return names
     first, second = (
         [tuple(name for name in own if not _NUMBERED.fullmatch(name)) for own in side] for side in names
     )
     return first, second
+
+
+def _unsplit(names: Names, others: Names) -> Names:
+    """ONNX Runtime's dynamic quantiser splits the Gemm `fc` into `fc_MatMul` and `fc_Add`."""
+    theirs = {name for own in others for name in own}
+
+    def whole(name: str) -> str:
+        stem = _PART_OF_A_GEMM.sub("", name)
+        return stem if stem in theirs and name not in theirs else name
+
+    return [tuple(dict.fromkeys(map(whole, own))) for own in names]
 
 
 def _by_module(a: NetworkSummary, b: NetworkSummary) -> tuple[Names, Names] | None:

@@ -169,6 +169,8 @@ class Comparison(Struct, kw_only=True):
     delta_us: float
     unattributed_delta_us: float
     """`delta_us`, less the changes of all layers."""
+    inferred_share: float | None = None
+    """Of the time in matched layers, the part that was matched by structure and not by name."""
     a: Side
     b: Side
     gate: Gate | None = None

@@ -10,6 +10,8 @@ from layerscope.analysis.checks import highest_p95
 from layerscope.analysis.diff.evidence import Evidence, ShapeEvidence, SideEvidence, layer_column, mixed
 from layerscope.analysis.diff.matching import match_groups, size_factors
 from layerscope.analysis.diff.result import Basis
+from layerscope.analysis.findings.case import Case
+from layerscope.analysis.findings.trust import busy_machine
 from layerscope.analysis.layer_times import Floats, layer_times
 from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.networks import analyse_network, network_label, summarise_runs
@@ -51,6 +53,10 @@ class SavedSide:
     def part(self, runs: Runs) -> "SavedSide":
         summary = summarise_runs(self.capture, self._network, runs)
         return SavedSide(self.label, self.capture, self._network, runs, summary)
+
+    def busy_machine(self) -> str | None:
+        lead = busy_machine(Case(self.capture, self._network, self.summary, self.runs))
+        return lead.finding.evidence if lead else None
 
     def has(self, basis: Basis) -> bool:
         averaged = basis == "profiled" and (self.summary.profiled_us or self.layer_total)
@@ -245,6 +251,8 @@ def _warnings(a: SavedSide, b: SavedSide) -> Iterator[str]:
     if a.is_totals:
         yield "Neither side counts inferences, so these are totals: they compare only if both did equal work."
     for name, side in (("A", a), ("B", b)):
+        if busy := side.busy_machine():
+            yield f"Other programs kept the cores busy while {name} was recorded. {busy}"
         if side.capture.lost_events:
             yield f"{name} lost {plural(side.capture.lost_events, 'event')}, so its times may be too low."
         if not side.capture.sound:

@@ -11,7 +11,7 @@ from layerscope.formats.wording import significant
 SAME_WITHIN = 0.02
 
 _LARGEST_LOG = 700
-_LARGEST_IN_PERCENT = 3.0
+_LEAST_IN_PERCENT, _LARGEST_IN_PERCENT = 0.01, 3.0
 _WIDEST_TO_SHOW = 4.0
 """The upper bound over the lower."""
 
@@ -24,7 +24,9 @@ def ratio_bounds(log_ratio: Estimate, miss: float = MISS) -> Interval | None:
 
 def spell_ratio(ratio: float) -> str:
     """B's time against A's, such as `+4.2%` or `12×`."""
-    return f"{ratio - 1:+.1%}" if ratio < _LARGEST_IN_PERCENT else f"{significant(ratio)}×"
+    return (
+        f"{ratio - 1:+.1%}" if _LEAST_IN_PERCENT < ratio < _LARGEST_IN_PERCENT else f"{significant(ratio)}×"
+    )
 
 
 def spell_interval(bounds: Interval) -> str:

@@ -8,7 +8,7 @@ from layerscope.analysis.diff.accuracy import spell_error
 from layerscope.analysis.diff.result import Comparison, LayerChange, LayerError
 from layerscope.analysis.shortening import shortened_together
 from layerscope.formats.wording import duration, plural, printable
-from layerscope.reports.diff_outline import change_label, noise_mark, signed
+from layerscope.reports.diff_outline import change_name, marked, match_mark, noise_mark, signed
 from layerscope.reports.diff_outputs import spell_added
 from layerscope.reports.html.charts import time_unit
 from layerscope.reports.html.page import Json
@@ -24,7 +24,8 @@ class _Step(NamedTuple):
     delta_us: float
     colour: str
     layers: list[int] | None = None
-    mark: str = ""
+    noise: str = ""
+    match: str = ""
 
 
 def change_colour(layer: LayerChange) -> str:
@@ -86,7 +87,7 @@ def waterfall(diff: Comparison) -> Json:
         "y": list(range(len(steps))),
         "base": [level / scale for level in (*levels[:-1], diff.a.time_us)],
         "x": [step.delta_us / scale for step in steps],
-        "text": [step.mark + signed(step.delta_us) for step in steps],
+        "text": [step.noise + signed(step.delta_us) for step in steps],
         "textposition": "outside",
         "textfont": {"color": paint("--ink"), "size": 11},
         "constraintext": "none",
@@ -160,7 +161,7 @@ def _padded(levels: list[float], scale: float, room: float) -> list[float]:
 def _steps(diff: Comparison) -> list[_Step]:
     shown = [layer for layer in diff.layers[:_WATERFALL_LAYERS] if layer.delta_us]
     steps = [
-        _Step(change_label(each), each.delta_us, change_colour(each), [at], noise_mark(each))
+        _Step(change_name(each), each.delta_us, change_colour(each), [at], noise_mark(each), match_mark(each))
         for at, each in enumerate(shown)
     ]
     # Rises first and then falls make one arch, which is easier to follow than a zigzag.
@@ -175,7 +176,9 @@ def _steps(diff: Comparison) -> list[_Step]:
 def _labels(steps: list[_Step], width: int) -> list[str]:
     """Plotly reads labels as markup."""
     names = shortened_together([printable(step.name) for step in steps], width)
-    return [html.escape(name, quote=False) for name in names]
+    return [
+        html.escape(marked(name, step.match), quote=False) for name, step in zip(names, steps, strict=True)
+    ]
 
 
 def _uprights(marks: dict[float, str]) -> Json:

@@ -8,9 +8,11 @@ from layerscope.reports.diff_outline import (
     advice,
     change_cells,
     change_columns,
-    change_label,
+    change_name,
     headline,
     legend,
+    marked,
+    match_mark,
     method,
     noise_mark,
     shape_grid,
@@ -61,6 +63,8 @@ def render_diff(diff: Comparison, options: ViewOptions) -> str:
 def _table(diff: Comparison, by: By) -> Json:
     """The terminal's table, with each change's interval and a bar."""
     columns = change_columns(diff.layers, by) | {"bar": Column("", "bar")}
+    if "match" in columns:
+        columns["match"] = Column("Match", "text")  # So that it can be searched and sorted.
     if any(layer.interval_us for layer in diff.layers):
         columns["interval"] = Column("95% interval")
     if glue := columns.pop("glue", None):
@@ -82,7 +86,7 @@ def _table(diff: Comparison, by: By) -> Json:
     unattributed = f"Unattributed: {signed(diff.unattributed_delta_us)} of the change is in no layer."
     doubtful = any(each.significant is False and _excludes_zero(each) for each in diff.layers)
     return {
-        "columns": table_columns(columns, ("name", "change")),
+        "columns": table_columns(columns, ("name", "match", "change")),
         "rows": rows,
         "sorted": None,
         "legend": f"{unattributed} {legend(diff.layers)}" + (_BY_CHANCE if doubtful else ""),
@@ -110,7 +114,7 @@ def _details(layer: LayerChange) -> Json:
     }
     relative = layer.delta_us / layer.a_us if layer.a_us and layer.b else None
     return {
-        "label": change_label(layer),
+        "label": marked(change_name(layer), match_mark(layer)),
         "op": layer.op or "",
         "names": [*layer.a, *layer.b],
         "colour": change_colour(layer),
