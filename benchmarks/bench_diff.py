@@ -1,6 +1,6 @@
 """Whether `diff` tells a change from noise on this machine, and how much of real models it aligns.
 
-In full, the verdicts take about two hours. Use --trials, --models and --cases for a part.
+In full, the verdicts take about four hours. Use --trials, --models and --cases for a part.
 """
 
 import argparse

@@ -18,8 +18,8 @@ Workers = Mapping[int, Worker]
 """By side, 0 for A and 1 for B, in the order in which they take their turns."""
 
 _DEFAULT_SECONDS = (20.0, 60.0)
-_DEFAULT_RUNS = 1000
-"""The noise is mostly per run, so a slower model gets more time by default: enough for this many runs."""
+_DEFAULT_RUNS = 10_000
+"""The noise is mostly per run, so the default limit is the time of this many runs, within those bounds."""
 
 _BURST_SECONDS = 0.01
 _RUNS_AFTER_SETTLING = 3
