@@ -6,7 +6,11 @@ from typing import Any
 
 from layerscope.errors import MissingExtraError
 
-_TELEMETRY_OFF = {"onnxruntime": "ORT_DISABLE_TELEMETRY", "openvino": "OPENVINO_TELEMETRY_OPTOUT"}
+_TELEMETRY_OFF = {
+    "onnxruntime": "ORT_DISABLE_TELEMETRY",
+    "onnxruntime_genai": "ORT_DISABLE_TELEMETRY",
+    "openvino": "OPENVINO_TELEMETRY_OPTOUT",
+}
 
 
 def require(module: str, extra: str) -> Any:

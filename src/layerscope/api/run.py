@@ -11,6 +11,7 @@ from layerscope.armnn.client.connect import RUN_WAIT_SECONDS, ConnectLike, as_co
 from layerscope.formats.output import PathLike, refuse_to_overwrite
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model, no_progress
 from layerscope.runtime.inputs import requests_for
+from layerscope.runtime.loading import with_generation
 
 
 def run(
@@ -25,6 +26,8 @@ def run(
     dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Any = None,
+    prompt_tokens: int | None = None,
+    new_tokens: int | None = None,
     options: Mapping[str, str] | None = None,
     connect: ConnectLike = None,
     progress: Progress = no_progress,
@@ -34,12 +37,16 @@ def run(
     `inputs` is arrays by name or the path of an .npz file; whatever is not given is generated. A
     dimension in `dims` may have several sizes, which are measured one after another. The capture is
     written only if `output` names a file. Ctrl-C ends the measurement and returns it.
+
+    A language model generates `new_tokens` after a made-up prompt of `prompt_tokens`, in each run.
     """
     path = None if output is None else Path(output)
     refuse_to_overwrite(
         path, *(Path(each) for each in (model, inputs) if isinstance(each, str | os.PathLike)), capture=True
     )
-    requests = requests_for(dims, shapes, inputs)
+    requests = with_generation(
+        requests_for(dims, shapes, inputs), [(model, engine)], prompt_tokens, new_tokens
+    )
     setup = ModelSetup(model=model, engine=engine, threads=threads, options=options or {}, inputs=requests)
     plan = RunPlan(runs=runs, seconds=seconds, warmup=warmup)
     host = as_connect(connect, wait=RUN_WAIT_SECONDS)

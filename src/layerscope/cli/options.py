@@ -123,6 +123,21 @@ input_options = together(
     ),
 )
 
+generation_options = together(
+    click.option(
+        "--prompt-tokens",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="For a language model: the length of the prompt.  [default: 128]",
+    ),
+    click.option(
+        "--new-tokens",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="For a language model: the tokens to generate.  [default: 32]",
+    ),
+)
+
 measuring_options = together(
     click.option(
         "--runs", type=click.IntRange(min=1), metavar="N", help="Make N profiled runs and N plain ones."

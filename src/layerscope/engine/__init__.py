@@ -18,6 +18,7 @@ from layerscope.records.network import Averages, Layer, LayerAverage, Network, P
 from layerscope.records.tables import Table, make_executions
 from layerscope.runtime.backend import LoadOptions
 from layerscope.runtime.call_log import CallLog, LayerCall
+from layerscope.runtime.decoder import Decoder
 from layerscope.runtime.executable import Executable, TimedRun
 from layerscope.runtime.generation import Request, Step, new_stream
 from layerscope.runtime.inputs import (
@@ -38,6 +39,7 @@ __all__ = [
     "Call",
     "CallLog",
     "Column",
+    "Decoder",
     "EngineBackend",
     "Executable",
     "InputRequest",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from layerscope.analysis.runs import Warmup, check_warmup
@@ -14,6 +15,7 @@ from layerscope.errors import UsageError
 from layerscope.formats.capture import FORMAT_NAME
 from layerscope.formats.output import replacing
 from layerscope.measure.bursts import Bursts
+from layerscope.measure.generating import Generator
 from layerscope.measure.warming import warm_up
 from layerscope.records.capture_data import CaptureBuilder, CaptureData, Item
 from layerscope.records.definitions import Note
@@ -28,6 +30,7 @@ SAVING = "Saving"
 
 _FEWEST_BURSTS = 4
 _FEWEST_RUNS = 5
+_FEWEST_REQUESTS = 3
 _MOST_EXECUTIONS = 2_000_000
 _INTERRUPTED = "Interrupted: these are the runs that were measured until then."
 
@@ -100,10 +103,14 @@ def measure_model(
         with unwatched, Runtime(draft, sinks=[memory], connector=connector_for(connect)) as runtime:
             progress("Loading", None)
             network = runtime.load(**setup.load_arguments)
-            bound = network.run_first(setup.inputs[0])
+            generator = Generator(network, setup.inputs[0]) if setup.inputs[0].generates else None
+            bound = None if generator else network.run_first(setup.inputs[0])
             try:
                 plan = plan.shared_by(len(setup.inputs))
-                measure_network(network, bound, plan, progress)
+                if generator:
+                    measure_generation(network, generator, plan, progress)
+                else:
+                    measure_network(network, bound, plan, progress)
                 for request in setup.inputs[1:]:
                     measure_network(network, network.run_first(request), plan, progress)
                 progress(SAVING, None)
@@ -131,6 +138,28 @@ def measure_network(network: LoadedNetwork, bound: Any, plan: RunPlan, progress:
                     break
         finally:
             network.log.describe(profiler_cost=calibration.cost())
+
+
+def measure_generation(
+    network: LoadedNetwork, generator: Generator, plan: RunPlan, progress: Progress
+) -> None:
+    """For a language model, a run is a whole request."""
+    progress("Warming up", None)
+    generator.warm_up(plan.warmup)
+    seconds = plan.seconds or (math.inf if plan.runs else DEFAULT_SECONDS)
+    fewest = 1 if plan.seconds or plan.runs else _FEWEST_REQUESTS
+    with closing(Calibration(network.executable.calibration_chain)) as calibration:
+        began, requests, done = monotonic(), 0, 0.0
+        while done < 1:
+            progress("Measuring", done)
+            generator.run_plain()
+            generator.run_profiled()
+            calibration.keep_pace()
+            network.log.describe(profiler_cost=calibration.cost(), interleaved=True)
+            requests += 1
+            done = max(
+                min((monotonic() - began) / seconds, requests / fewest), requests / (plan.runs or math.inf)
+            )
 
 
 def _counted(bursts: Bursts, runs: int, seconds: float | None) -> Iterator[float]:

@@ -28,6 +28,10 @@ class Backend(CounterProvider):
         """
         return False
 
+    def is_decoder(self, model: Any) -> bool:
+        """Whether `run` and `diff` should generate text with a model by default. This must not load it."""
+        return False
+
     def load(self, model: Any, options: LoadOptions) -> BackendModel | Executable:
         """Load a model, or raise a LayerscopeError with the cause and the fix."""
         raise ModelError(f"The '{self.id}' backend only supplies counters. Choose an engine with --engine.")

@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from layerscope.errors import UsageError
 from layerscope.records.network import Averages, Network
 from layerscope.records.tables import Table
+from layerscope.runtime.decoder import Decoder
 from layerscope.runtime.inputs import InputRequest, Inputs, InputSpec, generate_inputs
 
 
@@ -34,6 +36,16 @@ class Executable(ABC):
     def bind(self, inputs: Any) -> Any:
         """Turn the caller's inputs into what the `run` methods take. This is not timed."""
         return inputs
+
+    def decoder(self, request: InputRequest) -> Decoder:
+        """For a language model: what makes the inputs of each pass, so that `run` can generate text."""
+        raise UsageError(
+            f"Generation cannot be measured on {self.network.engine}. Leave out --prompt-tokens and "
+            "--new-tokens, or choose onnxruntime or torch."
+        )
+
+    def prepare(self, bound: Any) -> None:  # noqa: B027 - most models keep no state
+        """Undo what the last run changed, so that the next does the same work. This is not timed."""
 
     @abstractmethod
     def run(self, bound: Any) -> Any:

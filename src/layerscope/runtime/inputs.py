@@ -45,8 +45,17 @@ class InputRequest:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     given: Any = None
     """Arrays by name, the path of an .npz file of them, or whatever else the engine takes."""
+    generates: bool = False
+    """The model is to generate text, from a made-up prompt. The fields below are for that."""
+    prompt_tokens: int | None = None
+    new_tokens: int | None = None
+    phase: str | None = None
+    """`prefill` or `decode`, to repeat one pass of that phase instead of making whole requests."""
 
     def __post_init__(self) -> None:
+        for count in (self.prompt_tokens, self.new_tokens):
+            if count is not None and not (isinstance(count, Integral) and count > 0):
+                raise UsageError(f"A number of tokens cannot be {count!r}. Give 1 or more.")
         for name, shape in self.shapes.items():
             if not isinstance(shape, Iterable) or not all(isinstance(size, Integral) for size in shape):
                 raise UsageError(f"The shape of '{name}' cannot be {shape!r}. Give sizes: (1, 3, 224, 224).")

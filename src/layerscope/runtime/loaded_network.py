@@ -19,7 +19,7 @@ from layerscope.runtime.inputs import InputRequest, refused_inputs
 from layerscope.runtime.network_profiler import NetworkProfiler
 from layerscope.runtime.samples import samples_of
 from layerscope.runtime.unwatched import unwatched
-from layerscope.service.network_log import NO_SHAPE, NetworkLog
+from layerscope.service.network_log import NO_SHAPE, NetworkLog, ShapeTag
 from layerscope.service.threads import start_thread
 
 _BATCH_SECONDS = 0.5
@@ -47,6 +47,7 @@ class LoadedNetwork:
         self._collection_due = False
         self._inputs: tuple[Tensor, ...] = ()
         self._shape = NO_SHAPE
+        self._repeats_inputs = False
 
     def run(self, inputs: Any) -> Any:
         if not self.loaded:
@@ -72,11 +73,12 @@ class LoadedNetwork:
         """
         self.collect_layers(force=True)
         self.executable.restart_averages()
-        first_refusal = None
+        first_refusal, self._repeats_inputs = None, True
         first, *others = islice(samples_of(self.executable, request), 2)
         for inputs in self.executable.input_choices(first):
             try:
                 bound = self.executable.bind(inputs.values)
+                self.executable.prepare(bound)
                 start = monotonic_ns()
                 self.executable.run(bound)
                 end = monotonic_ns()
@@ -100,6 +102,8 @@ class LoadedNetwork:
     def run_plain(self, bound: Any) -> tuple[Any, int]:
         """The outputs, and the nanoseconds that they took."""
         run = self.executable.run
+        if self._repeats_inputs:
+            self.executable.prepare(bound)
         start = monotonic_ns()
         outputs = run(bound)
         end = monotonic_ns()
@@ -111,6 +115,22 @@ class LoadedNetwork:
         self._uncollected.append((self.log.record_inference(start, end, True, self._shape), None))
         self.collect_layers(force=False)
         return outputs
+
+    def run_pass(
+        self, bound: Any, shape: ShapeTag, *, profiled: bool, slowed: bool
+    ) -> tuple[Any, int, int, int]:
+        """One pass of a language model. Returns its outputs, its start, its end and its number."""
+        if profiled:
+            outputs, start, end = self.executable.run_profiled(bound)
+        else:
+            start = monotonic_ns()
+            outputs = self.executable.run(bound)
+            end = monotonic_ns()
+        number = self.log.record_inference(start, end, profiled or slowed, shape)
+        if profiled:
+            self._uncollected.append((number, None))
+            self.collect_layers(force=False)
+        return outputs, start, end, number
 
     def collect_layers(self, *, force: bool) -> None:
         with self._profiling, unwatched:

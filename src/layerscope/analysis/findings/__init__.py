@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from layerscope.analysis.findings import (
+    blocks,
     devices,
+    generation,
     layers,
     outside_models,
     quantisation,
@@ -32,6 +34,7 @@ LAYER_RULES = (
     layers.low_mac_rate,
     layers.tiny_layers,
     quantisation.float_layers,
+    blocks.slow_block,
 )
 GROUP_RULES = (
     devices.cpu_fallback,
@@ -41,6 +44,21 @@ GROUP_RULES = (
 )
 TIMING_RULES = (timing.cold_start, timing.latency_shift, timing.long_tail)
 NETWORK_RULES = (resources.too_many_threads, trust.busy_machine)
+PHASE_RULES = {
+    "prefill": (generation.prompt_logits,),
+    "decode": (
+        generation.weight_traffic,
+        generation.output_head,
+        generation.no_cache,
+        generation.cache_copied,
+        generation.token_outside_model,
+    ),
+}
+_SAYS_MORE_THAN = {
+    "output-head": "dominant-layer",
+    "prompt-logits": "dominant-layer",
+    "token-outside-model": "outside-models",
+}
 CAPTURE_RULES = (outside_models.outside_models, resources.memory_growth, trust.lost_events)
 
 
@@ -53,7 +71,8 @@ def find(capture: CaptureData, summary: Summary, analyses: Sequence[NetworkAnaly
     alike: dict[object, list[Lead]] = defaultdict(list)
     for whole, analysis in cases:
         network = whole.network
-        for shape, (stake_us, finding, _) in _leads(whole, analysis, least_stake):
+        found = [*_leads(whole, analysis, least_stake), *_phase_leads(whole, analysis, summary)]
+        for shape, (stake_us, finding, _) in found:
             message = _prefix(network.label if len(cases) > 1 else None, shape) + finding.message
             finding = replace(finding, network=network.label, shape_group=shape, message=message)
             subject = finding.layers[:1] if finding.id == "dominant-layer" else ()
@@ -61,6 +80,8 @@ def find(capture: CaptureData, summary: Summary, analyses: Sequence[NetworkAnaly
             alike[model, finding.id, subject].append(Lead(stake_us, finding))
     for same in alike.values():
         leads.append(Lead(sum(each.stake_us for each in same), max(same, key=_stake).finding))
+    said = {(_SAYS_MORE_THAN.get(each.finding.id), each.finding.layers) for each in leads}
+    leads = [each for each in leads if (each.finding.id, each.finding.layers) not in said]
     return [lead.finding for lead in sorted(leads, key=_stake, reverse=True)[:MOST_FINDINGS]]
 
 
@@ -80,6 +101,15 @@ def _prefix(network: str | None, shape: str | None) -> str:
 
 def _stake(lead: Lead) -> float:
     return lead.stake_us
+
+
+def _phase_leads(whole: Case, analysis: NetworkAnalysis, summary: Summary) -> Iterator[tuple[str, Lead]]:
+    if not (generated := summary.generation_of(whole.network)):
+        return
+    for runs, network in analysis.groups:
+        if runs.group and (phase := runs.group.phase):
+            case = Case(whole.capture, whole.definition, network, runs)
+            yield from ((phase, lead) for rule in PHASE_RULES[phase] if (lead := rule(case, generated)))
 
 
 def _leads(whole: Case, analysis: NetworkAnalysis, least_stake: float) -> Iterator[tuple[str | None, Lead]]:

@@ -30,6 +30,8 @@ _MUCH_IN_TAIL = 0.1
 
 
 def cold_start(case: Case) -> Lead | None:
+    if case.runs.group and case.runs.group.phase == "decode":
+        return None  # A request starts with its prefill.
     if len(case.steady_runs) < 2 or not (usual := _like_the_first_us(case)):
         return None
     first = case.network.first_run_us or 0.0

@@ -1,7 +1,7 @@
 """Recognises a decoder from the names of its inputs and outputs, and reads each pass from its inputs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -35,13 +35,21 @@ class DecoderLayout:
     logits: str
     declares_all_logits: bool
     """Whether its logits are declared with one position for each token."""
+    vocabulary: int | None
     outputs: list[str]
+    others: list[str]
+    """The inputs that are none of the above, nor positions or lengths."""
 
     @classmethod
     def of(cls, session: Any) -> Self | None:
-        """None unless the model maps tokens to logits, with a cache or for each position."""
         inputs = {each.name: each.shape for each in session.get_inputs()}
-        outputs = {each.name: each.shape for each in session.get_outputs()}
+        return cls.from_shapes(inputs, {each.name: each.shape for each in session.get_outputs()})
+
+    @classmethod
+    def from_shapes(
+        cls, inputs: Mapping[str, Sequence[Any]], outputs: Mapping[str, Sequence[Any]]
+    ) -> Self | None:
+        """None unless the model maps tokens to logits, with a cache or for each position."""
         updates = {_STAGE.sub("", name): name for name in outputs}
         cache = {
             name: updates[stem]
@@ -57,6 +65,14 @@ class DecoderLayout:
         if not (tokens and logits and (cache or (logits == "logits" and len(outputs[logits]) == 3))):
             return None
         mask = next((name for name in _MASK_NAMES if len(inputs.get(name, ())) == 2), None)
+        known = {
+            mask,
+            CACHE_SWITCH,
+            *cache,
+            *POSITION_NAMES,
+            *LENGTH_NAMES,
+            len(inputs[tokens]) == 2 and tokens,
+        }
         for_all = len(outputs[logits]) == 3 and outputs[logits][1:2] == inputs[tokens][1:2]
         return cls(
             tokens=tokens,
@@ -64,7 +80,9 @@ class DecoderLayout:
             cache=cache,
             logits=logits,
             declares_all_logits=for_all,
+            vocabulary=next((size for size in outputs[logits][-1:] if isinstance(size, int)), None),
             outputs=list(outputs),
+            others=[name for name in inputs if name not in known],
         )
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from layerscope.backends.onnxruntime.chain import chain_model
+from layerscope.backends.onnxruntime.decoders import DecoderLayout
+from layerscope.backends.onnxruntime.decoding import OnnxDecoder
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.optimised import optimised_graph
 from layerscope.backends.onnxruntime.profiling import ProfileReader
@@ -19,7 +21,9 @@ from layerscope.backends.onnxruntime.sessions import (
     input_specs,
 )
 from layerscope.engine import (
+    Decoder,
     Executable,
+    InputRequest,
     LoadOptions,
     Table,
     TimedRun,
@@ -56,6 +60,8 @@ class _ProfilingSession:
     def __init__(self, model: Path | bytes, setup: SessionSetup) -> None:
         self.wanted: list[bool] = []
         """For each of its runs, whether that is one of the user's."""
+        self.contexts: list[int] = []
+        """For each of its runs, the positions of a decoder's cache that are in use, or 0."""
         with ExitStack() as cleanup:
             options = setup.session_options()
             options.enable_profiling = True
@@ -66,6 +72,7 @@ class _ProfilingSession:
 
     def run(self, bound: Any, *, wanted: bool) -> TimedRun:
         self.wanted.append(False)
+        self.contexts.append(getattr(bound, "context", 0))
         try:
             start = monotonic_ns()
             outputs = self.session.run(None, bound)
@@ -91,6 +98,10 @@ class OnnxExecutable(Executable):
         self._tables: list[Table] = []
         self._uncollected = 0
         self._events_a_run = 0
+
+    def decoder(self, request: InputRequest) -> Decoder:
+        path = self._model if isinstance(self._model, Path) else None
+        return OnnxDecoder(DecoderLayout.of(self._plain), self.input_specs, path, request)
 
     def run(self, bound: Any) -> Any:
         try:
@@ -158,7 +169,8 @@ class OnnxExecutable(Executable):
         with ending.cleanup:
             path = Path(ending.session.end_profiling())
             ending.session = None  # Reading may open another session, which needs the memory.
-            profile, self.network = self._reader.read(path, ending.origin_ns, self.network)
+            contexts = np.array(ending.contexts) if any(ending.contexts) else None
+            profile, self.network = self._reader.read(path, ending.origin_ns, self.network, contexts)
         in_a_run = profile.executions["inference"] >= 0
         is_cut = len(profile.inferences) < len(wanted) - 1 or (len(in_a_run) and not in_a_run.any())
         if is_cut and _OVER_THE_CAP not in self.network.notes:

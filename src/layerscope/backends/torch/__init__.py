@@ -1,4 +1,4 @@
-"""PyTorch: modules, exported programs and TorchScript. Every other module here imports torch."""
+"""PyTorch: modules, exported programs and TorchScript. Nearly every other module here imports torch."""
 
 import logging
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from layerscope.backends.torch.pretrained import is_causal, is_pretrained
 from layerscope.engine import EngineBackend, Executable, LoadOptions, Watcher
 from layerscope.errors import ModelError
 from layerscope.extras import require
@@ -21,6 +22,8 @@ class TorchBackend(EngineBackend):
     engine_modules = ("torch",)
 
     def accepts(self, model: Any) -> bool:
+        if isinstance(model, Path) and model.is_dir():
+            return is_pretrained(model)
         if isinstance(model, Path):
             return (
                 model.suffix.lower() in _SUFFIXES or ".py:" in model.name or model.name == "pytorch_model.bin"
@@ -30,6 +33,9 @@ class TorchBackend(EngineBackend):
         if isinstance(model, dict):
             return any(isinstance(value, torch.Tensor) for value in model.values())
         return isinstance(model, torch.nn.Module | torch.export.ExportedProgram)
+
+    def is_decoder(self, model: Path) -> bool:
+        return is_pretrained(model) and is_causal(model)
 
     def load(self, model: Any, options: LoadOptions) -> Executable:
         require("torch", "torch")

@@ -3,21 +3,26 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from msgspec.structs import replace
 
+from layerscope.backends.torch import pretrained
 from layerscope.backends.torch.borrowing import Threads, enter_evaluation, keep_buffers
 from layerscope.backends.torch.calls import this_thread
 from layerscope.backends.torch.chain import Chain
+from layerscope.backends.torch.decoding import TorchDecoder
 from layerscope.backends.torch.inputs import Arguments, Feeder
 from layerscope.backends.torch.kineto import BUSY_NOTE, KinetoTrace, end_own_trace, giving_way
 from layerscope.backends.torch.layers import LayerBook
 from layerscope.backends.torch.loading import Model, find_model, reason
 from layerscope.backends.torch.places import ModuleMap
+from layerscope.backends.torch.state import SameWork
 from layerscope.engine import (
+    Decoder,
     Executable,
     InputRequest,
     Inputs,
@@ -37,13 +42,23 @@ _BATCH_SECONDS = 1.0
 
 
 def load(model: Any, options: LoadOptions) -> "TorchExecutable":
+    is_folder = isinstance(model, Path) and pretrained.is_pretrained(model)
     for key, value in options.options.items():
+        if is_folder and key in pretrained.OPTIONS:
+            continue
         if key != "mode":
-            raise UsageError(f"PyTorch has no option '{key}'. Its only option is mode={'|'.join(_MODES)}.")
+            raise UsageError(
+                f"PyTorch has no option '{key}'. Its only option is mode={'|'.join(_MODES)}."
+                + f" A folder also takes {' and '.join(pretrained.OPTIONS)}." * is_folder
+            )
         if value.lower() not in _MODES:
             raise UsageError(f"PyTorch has no mode '{value}'. Choose from: {', '.join(_MODES)}.")
     start = monotonic_ns()
-    found = find_model(model)
+    if is_folder:
+        module = pretrained.load_pretrained(model, options.options)
+        found = Model(name=model.absolute().name, module=module, path=model)
+    else:
+        found = find_model(model)
     return TorchExecutable(found, options, monotonic_ns() - start if found.path else None)
 
 
@@ -76,6 +91,8 @@ class TorchExecutable(Executable):
                 self._book.add_note("The module is in training mode. It was measured in evaluation mode.")
             giving_way.hold()
             undo.callback(giving_way.release)
+            self._same_work = SameWork(model.module)
+            undo.callback(self._same_work.close)
             self._undo = undo.pop_all()
         self.network = Network(
             name=model.name,
@@ -83,7 +100,12 @@ class TorchExecutable(Executable):
             engine_version=str(torch.__version__),
             model_path=str(model.path) if model.path else None,
             threads=self._threads,
-            settings={"mode": mode},
+            settings={"mode": mode}
+            | (
+                {"dtype": str(model.module.dtype).removeprefix("torch.")}
+                if model.path and model.path.is_dir()
+                else {}
+            ),
             load_ns=load_ns,
             notes=self._book.notes,
         )
@@ -100,7 +122,21 @@ class TorchExecutable(Executable):
         self._latest = self._feeder.bind(inputs)
         return self._latest
 
+    def decoder(self, request: InputRequest) -> Decoder:
+        return TorchDecoder(self._module, self._feeder.device)
+
+    def prepare(self, bound: Arguments) -> None:
+        self._latest = bound
+        self._same_work.prepare(bound)
+        if self._same_work.module_state:
+            self._book.add_note(
+                "The module keeps state between runs. It was reset before each, to keep the work equal."
+            )
+
     def run(self, bound: Arguments) -> Any:
+        # Only a measurement calls `prepare`. A Runtime's user makes real inferences, which keep their state.
+        if self._same_work.has_run and self._same_work.arguments is bound:
+            self.prepare(bound)
         if KinetoTrace.current:
             end_own_trace()
         return self._call(bound)
@@ -150,6 +186,8 @@ class TorchExecutable(Executable):
         self._trace = self._module = self._latest = None
 
     def _profiled(self, bound: Arguments, number: int) -> TimedRun:
+        if self._same_work.arguments is not None:
+            self.prepare(bound)
         if not self._trace or self._trace is not KinetoTrace.current:
             self._read_trace()
             end_own_trace()
@@ -192,5 +230,6 @@ class TorchExecutable(Executable):
         except Exception as error:
             raise ModelError(reason(error)) from error
         finally:
+            self._same_work.has_run = True
             this_thread.inside = was_inside
             torch._C._set_grad_enabled(had_grad)

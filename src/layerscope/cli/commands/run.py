@@ -14,6 +14,7 @@ from layerscope.cli.options import (
     FILE,
     budget_option,
     capture_option,
+    generation_options,
     input_options,
     measuring_options,
     phase_option,
@@ -30,6 +31,7 @@ from layerscope.formats.output import unused_path
 @measuring_options
 @budget_option
 @input_options
+@generation_options
 @connect_options(wait=RUN_WAIT_SECONDS)
 @view_options
 @phase_option
@@ -46,7 +48,9 @@ def command(
 ) -> None:
     """Measure a model, save a capture and print its report."""
     with (
-        nullcontext(output) if output else unused_path(model.stem, ".lsc") as path,
+        nullcontext(output)
+        if output
+        else unused_path(model.absolute().name if model.is_dir() else model.stem, ".lsc") as path,
         showing_progress() as progress,
     ):
         capture = run(model, output=path, progress=progress, **how)

@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from layerscope.backends.onnxruntime.decoder_config import GENAI_CONFIG
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.genai.model import (
-    CONFIG_NAME,
     PROFILING_OPTION,
     GenaiFolder,
     StepProfile,
 )
-from layerscope.backends.onnxruntime.hooks import MOST_WEIGHT_BYTES, profiler_cost
-from layerscope.backends.onnxruntime.optimised import optimised_graph
+from layerscope.backends.onnxruntime.hooks import profiler_cost
 from layerscope.backends.onnxruntime.profiling import ProfileReader
-from layerscope.backends.onnxruntime.sessions import SessionSetup
 from layerscope.engine import Activity, Call, ObjectMap, Request, Step, Table, WatchedModel, Watcher
-from layerscope.formats.models.onnx import read_graph, weight_bytes
 
+_SAMPLING_NOTE = (
+    "onnxruntime-genai samples inside the call that runs a decode step, so that step's time includes it."
+)
 _TOKENISING = {
     "Tokenizer": "encode encode_batch decode decode_batch apply_chat_template",
     "TokenizerStream": "decode",
@@ -59,17 +59,12 @@ class GenaiHooks:
         """Before the program's model is loaded, so that two copies of the weights are never in memory."""
         given = load.arguments[-1]
         path = Path(given) if isinstance(given, str) else self._folders.get(id(given))
-        if not path or not (path / CONFIG_NAME).is_file():
+        if not path or not (path / GENAI_CONFIG).is_file():
             return
-        folder, source, optimised = GenaiFolder(path), None, None
-        if self._watcher.wants_layers and find_spec("onnx") and folder.file.is_file():
-            folder.learn_from(source := read_graph(folder.file))
-        is_on_cpu = not folder.decoder.get("session_options", {}).get("provider_options")
-        if source and is_on_cpu and weight_bytes(source) <= MOST_WEIGHT_BYTES:
-            setup = SessionSetup(threads=1)
-            options = setup.session_options()
-            optimised = optimised_graph(options, lambda: setup.open(folder.file, options))
-        load.data = folder, GraphKnowledge(source, optimised)
+        folder = GenaiFolder(path)
+        if self._watcher.wants_layers and find_spec("onnx"):
+            folder.read_source()
+        load.data = folder, folder.knowledge()
 
     def _loaded(self, load: Call) -> None:
         if load.data:
@@ -99,6 +94,7 @@ class WatchedGenaiModel(WatchedModel):
 
     def __init__(self, watcher: Watcher, folder: GenaiFolder, knowledge: GraphKnowledge) -> None:
         super().__init__(watcher, folder.describe())
+        self.add_note(_SAMPLING_NOTE)
         self.folder, self._reader = folder, ProfileReader(knowledge)
 
     def start_profiler(self, call: Call) -> bool:

@@ -5,33 +5,34 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from layerscope.backends.onnxruntime.decoder_config import read_config
+from layerscope.backends.onnxruntime.decoder_config import GENAI_CONFIG, read_config
+from layerscope.backends.onnxruntime.describe import GraphKnowledge
+from layerscope.backends.onnxruntime.hooks import MOST_WEIGHT_BYTES
+from layerscope.backends.onnxruntime.optimised import optimised_graph
+from layerscope.backends.onnxruntime.sessions import SessionSetup
 from layerscope.engine import Network, Step
-from layerscope.formats.models.onnx import OnnxGraph
+from layerscope.formats.models.onnx import OnnxGraph, read_graph, weight_bytes
 from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS
 from layerscope.formats.scratch import scratch_folder
 from layerscope.graph import Tensor, tensor_bytes
 
 MODULE = "onnxruntime_genai"
-CONFIG_NAME = "genai_config.json"
 PROFILING_OPTION = "enable_profiling"
-
-_SAMPLING_NOTE = (
-    "onnxruntime-genai samples inside the call that runs a decode step, so that step's time includes it."
-)
 
 
 class GenaiFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
-        self.model: dict[str, Any] = read_config(folder / CONFIG_NAME).get("model", {})
+        self.model: dict[str, Any] = read_config(folder / GENAI_CONFIG).get("model", {})
         self.decoder: dict[str, Any] = self.model.get("decoder", {})
         self.file = self.folder / self.decoder.get("filename", "model.onnx")
+        self._source: OnnxGraph | None = None
         self._bytes_per_position: float | None = None
         self._logits_for_all: bool | None = None
 
-    def learn_from(self, graph: OnnxGraph | None) -> None:
+    def read_source(self) -> None:
         """The config has the cache's dimensions, but not its type, nor which positions get logits."""
+        graph = self._source = read_graph(self.file) if self.file.is_file() else None
         declared, names = graph.declared_outputs if graph else {}, self.decoder.get("outputs", {})
         sizes = [
             self.decoder.get(name, 0) for name in ("num_hidden_layers", "num_key_value_heads", "head_size")
@@ -42,6 +43,15 @@ class GenaiFolder:
         if shape := declared.get(names.get("logits", "logits"), (None, None))[1]:
             self._logits_for_all = len(shape) == 3 and shape[1] != 1
 
+    def knowledge(self) -> GraphKnowledge:
+        source, optimised = self._source, None
+        is_on_cpu = not self.decoder.get("session_options", {}).get("provider_options")
+        if source and is_on_cpu and weight_bytes(source) <= MOST_WEIGHT_BYTES:
+            setup = SessionSetup(threads=1)
+            options = setup.session_options()
+            optimised = optimised_graph(options, lambda: setup.open(self.file, options))
+        return GraphKnowledge(source, optimised)
+
     def describe(self) -> Network:
         return Network(
             name=self.folder.name,
@@ -50,7 +60,6 @@ class GenaiFolder:
             model_path=str(self.file),
             threads=self.decoder.get("session_options", {}).get("intra_op_num_threads") or None,
             resolution_ns=RESOLUTION_NS,
-            notes=(_SAMPLING_NOTE,),
         )
 
     def step(self, search: dict[str, Any], past: int, length: int) -> Step:
