@@ -107,3 +107,28 @@ def test_a_folders_own_code_runs_only_when_asked_for(monkeypatch, tmp_path):
     assert not Path("ran").exists()
     assert cli_json("run", folder, *SIZES, "--option", "trust_remote_code=true")["generation"]
     assert Path("ran").exists()
+
+
+def test_a_diff_has_a_verdict_for_each_phase_and_its_gate_names_roles():
+    a, b = model_for("genai"), decoders.onnx_decoder("wide", feed_forward=8192) / "model.onnx"
+    result = ls.diff(a, b, prompt_tokens=20, new_tokens=5, threads=1, seconds=2, fail_above="5%")
+    assert [(each.phase, each.weight, each.verdict, each.gate.outcome) for each in result.shape_groups] == [
+        ("prefill", 0.2, "slower", "failed"),
+        ("decode", 0.8, "slower", "failed"),
+    ]
+    assert all("layers.*/mlp" in each.roles[0].name for each in result.shape_groups)
+    assert all("layers.*" in name for name in result.gate.layers)
+    assert [each.name for each in result.outputs.outputs] == ["logits"]
+    assert all(text in result.render(width=200) for text in ("Prefill", "Decode", "layers.*/mlp/down_proj"))
+    assert "Prefill" not in result.render(phase="decode")
+    assert "layers.*/mlp" in result.render("html")
+
+
+def test_saved_generation_is_compared_phase_by_phase():
+    models = model_for("growing"), decoders.onnx_decoder("wide", feed_forward=8192) / "model.onnx"
+    a, b = (ls.run(each, prompt_tokens=20, new_tokens=5, runs=12, threads=1) for each in models)
+    groups = ls.diff(a, b).shape_groups
+    assert [(each.name, each.ratio > 1, "mlp" in each.roles[0].name) for each in groups] == [
+        ("prefill", True, True),
+        ("decode", True, True),
+    ]

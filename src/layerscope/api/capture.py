@@ -65,7 +65,7 @@ class Summary:
         color: bool = False,
     ) -> str:
         """The report as a table, json, csv, markdown or html."""
-        by = by or default_grouping(self._figures, format)
+        by = by or default_grouping(bool(self.generation), format)
         options = ViewOptions(by=by, top=top, depth=depth, phase=phase, width=width, color=color)
         return render(Report(self._figures, self._data, options, self._warmup), format)
 
@@ -82,7 +82,9 @@ class Summary:
         from layerscope.reports.html import render_compact
 
         return render_compact(
-            Report(self._figures, self._data, ViewOptions(by=default_grouping(self._figures, "table")))
+            Report(
+                self._figures, self._data, ViewOptions(by=default_grouping(bool(self.generation), "table"))
+            )
         )
 
 

@@ -14,6 +14,7 @@ from layerscope.analysis.diff.result import Comparison
 from layerscope.analysis.diff.verdict import parse_threshold
 from layerscope.analysis.grouping import By
 from layerscope.analysis.runs import Warmup
+from layerscope.analysis.shape_groups import Phase
 from layerscope.api.capture import Capture
 from layerscope.api.readers import is_profile, read_profile
 from layerscope.errors import UsageError
@@ -22,8 +23,10 @@ from layerscope.measure.compare import Subject, gather_evidence
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, no_progress
 from layerscope.records.capture_data import CaptureData
 from layerscope.reports.diff import DiffReport, as_dict, render
-from layerscope.reports.view import ViewOptions
+from layerscope.reports.view import ViewOptions, default_grouping
+from layerscope.runtime.decoder import by_phase
 from layerscope.runtime.inputs import requests_for
+from layerscope.runtime.loading import with_generation
 
 Options = Mapping[str, str]
 
@@ -55,23 +58,34 @@ class Diff:
         self.shape_groups = comparison.shape_groups
 
     def to_dict(
-        self, *, by: By = "layer", top: int | None = None, depth: int | None = None
+        self,
+        *,
+        by: By = "layer",
+        top: int | None = None,
+        depth: int | None = None,
+        phase: Phase | None = None,
     ) -> dict[str, Any]:
         """What `--format json` prints."""
-        return as_dict(DiffReport(self._comparison, self._evidence, ViewOptions(by=by, top=top, depth=depth)))
+        return as_dict(
+            DiffReport(
+                self._comparison, self._evidence, ViewOptions(by=by, top=top, depth=depth, phase=phase)
+            )
+        )
 
     def render(
         self,
         format: str = "table",
         *,
-        by: By = "layer",
+        by: By | None = None,
         top: int | None = None,
         depth: int | None = None,
+        phase: Phase | None = None,
         width: int = 80,
         color: bool = False,
     ) -> str:
         """The comparison as a table, json, csv, markdown or html."""
-        options = ViewOptions(by=by, top=top, depth=depth, width=width, color=color)
+        by = by or default_grouping(any(each.phase for each in self.shape_groups), format)
+        options = ViewOptions(by=by, top=top, depth=depth, phase=phase, width=width, color=color)
         return render(DiffReport(self._comparison, self._evidence, options), format)
 
     def __str__(self) -> str:
@@ -90,6 +104,8 @@ def diff(
     dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Any = None,
+    prompt_tokens: int | None = None,
+    new_tokens: int | None = None,
     seconds: float | None = None,
     warmup: Warmup = "auto",
     network: str | None = None,
@@ -127,11 +143,17 @@ def diff(
             "There is nothing to compare with. Give a second model or profile, or one model and a pair of "
             "settings: --engine onnxruntime,openvino or --threads 1,2."
         )
-    if all(saved) and (engine or threads or options or dims or shapes or inputs is not None or seconds):
+    has_lengths = prompt_tokens is not None or new_tokens is not None
+    if all(saved) and (
+        has_lengths or engine or threads or options or dims or shapes or inputs is not None or seconds
+    ):
         raise UsageError(
             "Both sides are saved, so nothing is run. Leave out the engine, thread, input and time options."
         )
-    requests = requests_for(dims, shapes, inputs)
+    models = [(given[side], settings["engine"][side]) for side in (0, 1) if not saved[side]]
+    requests = with_generation(requests_for(dims, shapes, inputs), models, prompt_tokens, new_tokens)
+    if requests[0].generates and not any(saved):
+        requests = by_phase(requests[0])
     subjects = []
     for side, (name, data) in enumerate(zip(_names(*given), saved, strict=True)):
         own = {key: pair[side] for key, pair in settings.items()}

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from layerscope.analysis.diff.evidence import Evidence
@@ -13,6 +14,7 @@ from layerscope.analysis.diff.result import Outputs
 from layerscope.analysis.diff.rounds import Round, evidence_of_shapes, log_ratio
 from layerscope.analysis.diff.stopping import is_settled, shows_a_change
 from layerscope.analysis.statistics import FEWEST_ROUNDS
+from layerscope.backends.torch.pretrained import is_pretrained
 from layerscope.errors import LayerscopeError, UsageError
 from layerscope.measure.fork_server import ForkServer
 from layerscope.measure.outputs import NotComparableError, compare_outputs
@@ -20,6 +22,7 @@ from layerscope.measure.round_runner import RoundRunner
 from layerscope.measure.run import ModelSetup, Progress, RunPlan
 from layerscope.measure.workers import LocalWorker, NotPortableError, ProcessWorker, Worker
 from layerscope.platforms.clock import monotonic
+from layerscope.runtime.decoder import phase_weights
 
 _PROFILED_ROUNDS = 4
 """Enough for a layer that explains a change to stand out among hundreds."""
@@ -62,7 +65,9 @@ def _measure(contest: Contest, start: Callable[[str], Worker], progress: Progres
     outputs, notes = _outputs(contest, start, progress)
     began = monotonic()
     rounds = _run_rounds(contest, start, progress)
-    evidence = evidence_of_shapes(list(zip(*rounds, strict=True)), monotonic() - began)
+    evidence = evidence_of_shapes(
+        list(zip(*rounds, strict=True)), monotonic() - began, phase_weights(contest.setups[0].inputs)
+    )
     a, b = evidence.a.network.threads, evidence.b.network.threads
     if a and b and a != b and contest.setups[0].threads == contest.setups[1].threads:
         evidence.warnings.append(
@@ -96,7 +101,9 @@ def _slow_imports(setups: Sequence[ModelSetup]) -> Iterator[str]:
     for model in (setup.model for setup in setups):
         if not isinstance(model, str | os.PathLike):
             yield from {"torch"} & sys.modules.keys()
-        elif os.fspath(model).lower().endswith(".onnx"):
+        elif is_pretrained(Path(model)):
+            yield from ("torch", "transformers", "transformers.modeling_utils")
+        elif os.fspath(model).lower().endswith(".onnx") or Path(model).is_dir():
             yield from ("onnx", "layerscope.backends.onnxruntime.executable")
 
 

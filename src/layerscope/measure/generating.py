@@ -1,12 +1,12 @@
 """Measures a language model as it generates: whole requests, plain and profiled in turn."""
 
 import math
-from time import monotonic_ns
 
 import numpy as np
 
 from layerscope.analysis.runs import Warmup
 from layerscope.measure.warming import await_idle_threads
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.recorder.tracks import current_track
 from layerscope.records.generation import ACTIVITIES, Activity
 from layerscope.runtime.decoder import prompt_for

@@ -15,6 +15,7 @@ from layerscope.errors import LayerscopeError, ModelError, UsageError
 from layerscope.formats.wording import plural
 from layerscope.measure.layer_errors import are_onnx_files, layer_errors
 from layerscope.measure.run import ModelSetup
+from layerscope.runtime.decoder import phase_inputs
 from layerscope.runtime.inputs import InputRequest, Inputs, InputSpec, refused_inputs
 from layerscope.runtime.loading import load_executable
 from layerscope.runtime.registry import BackendRegistry
@@ -56,6 +57,8 @@ class LoadedModel:
     def run(self, request: InputRequest) -> Sample:
         """Run on the first inputs that the model accepts."""
         executable, refusal = self._executable, None
+        if request.phase:
+            return self._run_phase(request)
         for inputs in executable.input_choices(request):
             arrays = _input_arrays(inputs)
             try:
@@ -69,6 +72,8 @@ class LoadedModel:
 
     def run_like(self, sample: Sample) -> Sample:
         """Run on another model's inputs. They are matched by name, or else in order."""
+        if sample.request.phase:
+            return self.run(sample.request)
         # A torch module may take more than arrays, so the same request is used where it gives the same ones.
         with suppress(LayerscopeError):
             own = _input_arrays(next(self._executable.input_choices(sample.request)))
@@ -92,6 +97,14 @@ class LoadedModel:
         except LayerscopeError as error:
             raise NotComparableError(f"B does not take A's inputs. {str(error).splitlines()[0]}") from error
 
+    def _run_phase(self, request: InputRequest) -> Sample:
+        """Caches are laid out differently on each engine, so only the next token's logits are compared."""
+        executable, decoder = self._executable, self._executable.decoder(request)
+        with unwatched:
+            bound = phase_inputs(decoder, request, executable.run).values
+            logits = decoder.last_logits(bound, executable.run(bound))
+        return Sample(request, {}, {"logits": np.array(logits)})
+
     def close(self) -> None:
         self._executable.close()
 
@@ -106,7 +119,7 @@ def compare_outputs(a: ModelSetup, b: ModelSetup, *, layers: bool = True) -> Out
             outputs.notes.append("A's own outputs change from run to run, so B may not be at fault.")
             return outputs
     is_exact = all((each.relative_error or 0) < _ROUNDING for each in outputs.outputs) and not differ(outputs)
-    if layers and not is_exact and are_onnx_files(a, b):
+    if layers and not is_exact and not a.inputs[0].phase and are_onnx_files(a, b):
         try:
             outputs.layers = layer_errors(a, b, [each.inputs for each in opening])
         except LayerscopeError as error:

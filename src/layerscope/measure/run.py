@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 from layerscope.analysis.runs import Warmup, check_warmup
@@ -17,6 +16,7 @@ from layerscope.formats.output import replacing
 from layerscope.measure.bursts import Bursts
 from layerscope.measure.generating import Generator
 from layerscope.measure.warming import warm_up
+from layerscope.platforms.clock import monotonic
 from layerscope.records.capture_data import CaptureBuilder, CaptureData, Item
 from layerscope.records.definitions import Note
 from layerscope.runtime.inputs import InputRequest

@@ -28,12 +28,25 @@ class DiffReport:
     evidence: Evidence
     options: ViewOptions
 
+    def __post_init__(self) -> None:
+        if (phase := self.options.phase) and all(
+            each.phase != phase for each in self.comparison.shape_groups
+        ):
+            raise UsageError(f"This comparison has no {phase} phase. Leave --phase out.")
+
     def grouped(self) -> Comparison:
         """With the groups that were asked for in place of its layers."""
         by, depth = self.options.by, self.options.depth
-        if by == "layer":
-            return self.comparison
-        return replace(self.comparison, layers=grouped_changes(self.evidence, by, depth))
+        comparison, evidence = self.comparison, self.evidence
+        groups = list(comparison.shape_groups)
+        for at, (group, shape) in enumerate(zip(groups, evidence.shapes, strict=True)):
+            if group.phase and by != "layer":
+                layers = group.roles if by == "role" else grouped_changes(shape.evidence, by, depth)
+                groups[at] = replace(group, layers=layers)
+        if chosen := next((each for each in groups if each.phase and each.phase == self.options.phase), None):
+            return replace(comparison, layers=chosen.layers, shape_groups=groups)
+        layers = comparison.layers if by == "layer" else grouped_changes(evidence, by, depth)
+        return replace(comparison, layers=layers, shape_groups=groups)
 
 
 def render(report: DiffReport, format: str) -> str:
@@ -44,7 +57,11 @@ def render(report: DiffReport, format: str) -> str:
 
 def as_dict(report: DiffReport) -> dict[str, Any]:
     options = report.options
-    groups = None if options.by == "layer" else as_plain(options.as_data(report.grouped().layers))
+    groups = (
+        None
+        if options.by == "layer" and not options.phase
+        else as_plain(options.as_data(report.grouped().layers))
+    )
     return {**as_plain(report.comparison), "grouped_by": options.by, "groups": groups}
 
 

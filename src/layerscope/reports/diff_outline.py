@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from layerscope.analysis.diff.accuracy import differ
 from layerscope.analysis.diff.gate import how_to_settle
 from layerscope.analysis.diff.result import Comparison, LayerChange, ShapeChange, Side
@@ -10,7 +12,7 @@ from layerscope.analysis.grouping import By
 from layerscope.formats.wording import duration, percent, plural, significant
 from layerscope.reports.diff_outputs import outputs_outline
 from layerscope.reports.document import Column, Element, Facts, Grid, Heading, Remark, Row
-from layerscope.reports.view import ViewOptions
+from layerscope.reports.view import ROWS_OF_A_PHASE, ViewOptions
 
 _ABSENT = "–"
 
@@ -25,13 +27,35 @@ def outline(diff: Comparison, options: ViewOptions) -> Iterator[Element]:
     yield from (Remark(text, "quiet") for text in diff.notes)
     if diff.shape_groups:
         yield shape_grid(diff)
-    if diff.layers:
+    if phases := [each for each in diff.shape_groups if each.phase and options.phase in (None, each.phase)]:
+        yield from _phase_grids(diff, phases, options)
+    elif diff.layers:
         shown = options.to_read(diff.layers)
         yield _grid(diff, shown, options.by)
         if text := legend(shown):
             yield Remark(text, "quiet")
     if diff.outputs:
         yield from outputs_outline(diff.outputs, options)
+
+
+def _phase_grids(diff: Comparison, phases: list[ShapeChange], options: ViewOptions) -> Iterator[Element]:
+    every: list[LayerChange] = []
+    for phase in (each for each in phases if each.layers):
+        is_brief = options.top is None and not options.phase
+        shown = phase.layers[:ROWS_OF_A_PHASE] if is_brief else options.to_read(phase.layers)
+        sides = replace(diff.a, time_us=phase.a_us), replace(diff.b, time_us=phase.b_us)
+        alone = replace(
+            diff,
+            a=sides[0],
+            b=sides[1],
+            layers=phase.layers,
+            unattributed_delta_us=phase.unattributed_delta_us,
+        )
+        yield Heading(phase.name.capitalize(), f"{phase.verdict}, {spell_ratio(phase.ratio)}")
+        yield _grid(alone, shown, options.by)
+        every += shown
+    if text := legend(every):
+        yield Remark(text, "quiet")
 
 
 def headline(diff: Comparison) -> tuple[str, str]:
@@ -57,7 +81,9 @@ def method(diff: Comparison) -> Iterator[tuple[str, str]]:
     """How the figures were obtained."""
     what = "median latency with no profiler" if diff.basis == "latency" else "mean profiled time"
     yield "Basis", f"{what}, {plural(diff.rounds, 'round')} in alternation" if diff.rounds else what
-    if diff.shape_groups:
+    if any(each.phase for each in diff.shape_groups):
+        yield "Mix", "times are for an average pass of a request, with the same mix of phases on both sides"
+    elif diff.shape_groups:
         yield "Mix", "times are for an average inference, with the same mix of shapes on both sides"
     if diff.layers:
         a, b = (percent(side.aligned_share) for side in (diff.a, diff.b))
@@ -93,7 +119,7 @@ def _shape_cells(group: ShapeChange) -> dict[str, str]:
 
 def shape_grid(diff: Comparison) -> Grid:
     columns = {
-        "name": Column("Inputs", "name"),
+        "name": Column("Phase" if diff.shape_groups[0].phase else "Inputs", "name"),
         "weight": Column("Mix"),
         "a": Column("A"),
         "b": Column("B"),

@@ -13,10 +13,9 @@ from layerscope.reports.document import Element, Facts, Heading, Remark
 from layerscope.reports.generation_outline import context_elements, generation_facts
 from layerscope.reports.layer_grid import layer_elements
 from layerscope.reports.shape_grid import overhead, shape_elements, supported_percentiles
-from layerscope.reports.view import ViewOptions
+from layerscope.reports.view import ROWS_OF_A_PHASE, ViewOptions
 
 _MOST_INPUTS = 6
-_ROWS_OF_A_PHASE = 8
 _REASONS = {"warmup": "warm-up", "profiled": "profiled", "disturbed": "slowed by layerscope"}
 
 
@@ -37,7 +36,7 @@ def _generating(network: NetworkSummary, generation: Generation, options: ViewOp
     yield Facts(generation_facts(generation) + of_the_model)
     yield from (Remark(note, "quiet") for note in (*generation.notes, *network.notes))
     if options.top is None and not options.phase:
-        options = replace(options, top=_ROWS_OF_A_PHASE)
+        options = replace(options, top=ROWS_OF_A_PHASE)
     for group in network.shape_groups:
         if group.phase and options.phase in (None, group.phase):
             alone = network.in_phase(group.phase)

@@ -21,6 +21,8 @@ VIEWS = {
     "html": "layerscope.reports.html:render",
 }
 DEFAULT_TOP = 15
+ROWS_OF_A_PHASE = 8
+"""Where both phases of a language model are shown."""
 
 _Row = TypeVar("_Row")
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html", ".htm": "html"}
@@ -70,9 +72,9 @@ class Report:
             )
 
 
-def default_grouping(summary: Summary, format: str) -> By:
+def default_grouping(generates: bool, format: str) -> By:
     """A language model has hundreds of layers, which people read best by role. Data keeps its usual rows."""
-    return "role" if summary.generation and format not in ("json", "csv") else "layer"
+    return "role" if generates and format not in ("json", "csv") else "layer"
 
 
 def format_for(output: Path | None) -> str:

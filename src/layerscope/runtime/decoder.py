@@ -1,7 +1,8 @@
 """How `run` and `diff` generate text with a loaded language model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,21 @@ def prompt_for(decoder: Decoder, request: InputRequest) -> tuple[NDArray[np.int6
     return np.random.default_rng(0).integers(least, decoder.vocabulary, (batch, length + new))[
         :, :length
     ], new
+
+
+def by_phase(request: InputRequest) -> list[InputRequest]:
+    """The requests for repeatable passes that stand for one that generates."""
+    phases = ("prefill",) if request.new_tokens == 1 else ("prefill", "decode")
+    return [replace(request, phase=phase) for phase in phases]
+
+
+def phase_weights(requests: Sequence[InputRequest]) -> dict[Any, int]:
+    """For each of the phases that `by_phase` gave, its passes in a request."""
+    return {
+        each.phase: 1 if each.phase == "prefill" else (each.new_tokens or DEFAULT_NEW_TOKENS) - 1
+        for each in requests
+        if each.phase
+    }
 
 
 def phase_inputs(decoder: Decoder, request: InputRequest, run: Callable[[Any], Any]) -> Inputs:

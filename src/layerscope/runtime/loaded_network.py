@@ -1,7 +1,7 @@
 """A network that a Runtime has loaded."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
@@ -14,8 +14,9 @@ from layerscope.errors import ModelError, UsageError
 from layerscope.platforms.clock import monotonic_ns
 from layerscope.profiler.events import Event
 from layerscope.records.network import Averages, Tensor
+from layerscope.runtime.decoder import phase_inputs
 from layerscope.runtime.executable import Executable
-from layerscope.runtime.inputs import InputRequest, refused_inputs
+from layerscope.runtime.inputs import InputRequest, Inputs, refused_inputs
 from layerscope.runtime.network_profiler import NetworkProfiler
 from layerscope.runtime.samples import samples_of
 from layerscope.runtime.unwatched import unwatched
@@ -75,7 +76,13 @@ class LoadedNetwork:
         self.executable.restart_averages()
         first_refusal, self._repeats_inputs = None, True
         first, *others = islice(samples_of(self.executable, request), 2)
-        for inputs in self.executable.input_choices(first):
+        executable = self.executable
+        choices: Iterable[Inputs] = (
+            [phase_inputs(executable.decoder(first), first, executable.run)]
+            if first.phase
+            else executable.input_choices(first)
+        )
+        for inputs in choices:
             try:
                 bound = self.executable.bind(inputs.values)
                 self.executable.prepare(bound)

@@ -87,6 +87,7 @@ def _shape_change(shape: ShapeEvidence, groups: list[AlignedGroup], miss: float)
         delta_us=delta,
         unattributed_delta_us=delta - sum(each.delta_us for each in changes),
         layers=changes,
+        roles=_merged(groups, evidence, "role", None) if shape.phase and changes else [],
     )
 
 
@@ -105,8 +106,12 @@ def grouped_changes(evidence: Evidence, by: By, depth: int | None) -> list[Layer
     """The aligned groups added up further. Each goes where A's layer does, or else B's."""
     if by == "module" and depth is None:
         depth = dividing_depth(evidence.a.network)
+    return _merged(_aligned(evidence), evidence, by, depth)
+
+
+def _merged(groups: list[AlignedGroup], evidence: Evidence, by: By, depth: int | None) -> list[LayerChange]:
     merged: dict[str, AlignedGroup] = defaultdict(AlignedGroup)
-    for group in _aligned(evidence):
+    for group in groups:
         whole = merged[group_name(next(_principals(group, evidence)), by, depth)]
         whole.glue |= group.glue
         whole.inferred |= group.inferred and all(group.layers)

@@ -63,6 +63,8 @@ def _with_slowdown_gate(comparison: Comparison, threshold: float) -> Comparison:
     ]
     gates = [_gate(comparison, comparison.interval, threshold, advice)]
     gates += [each.gate for each in sorted(groups, key=lambda each: -each.ratio) if each.gate]
+    if any(each.phase for each in groups):
+        gates.append(gates.pop(0))  # A phase names the roles at fault, which says more than the whole does.
     worst = max(gates, key=lambda gate: _BEST_TO_WORST.index(gate.outcome))
     warnings = list(comparison.warnings)
     if untested := [each.name for each in groups if not each.gate]:
@@ -116,7 +118,8 @@ def _blame(layers: list[LayerChange], change: Comparison | ShapeChange) -> str:
 def _responsible(change: Comparison | ShapeChange) -> list[LayerChange]:
     """The fewest layers that stand out from noise and explain most of the slowdown."""
     least = _LEAST_BLAME * change.delta_us
-    slower = [each for each in change.layers if each.significant and each.delta_us >= least]
+    layers = (isinstance(change, ShapeChange) and change.roles) or change.layers
+    slower = [each for each in layers if each.significant and each.delta_us >= least]
     blamed: list[LayerChange] = []
     for layer in slower[:_MOST_BLAMED]:
         if sum(each.delta_us for each in blamed) < _ENOUGH_EXPLAINED * change.delta_us:

@@ -149,10 +149,12 @@ class ShapeChange(Struct, kw_only=True):
     unattributed_delta_us: float
     gate: Gate | None = None
     layers: list[LayerChange]
+    roles: list[LayerChange] = []
+    """For a phase: its layers added up by role, since a change is spread over all the blocks."""
 
     @property
     def name(self) -> str:
-        return f"{self.phase} ({self.label})" if self.phase else self.label
+        return self.label if self.phase in (None, self.label) else f"{self.phase} ({self.label})"
 
 
 class Comparison(Struct, kw_only=True):

@@ -6,7 +6,7 @@ comes from how rounds differ, a round being a fresh load of both sides.
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from msgspec import structs
 from layerscope.analysis.diff.evidence import Evidence, ShapeEvidence, SideEvidence, layer_column, mixed
 from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.network_summary import NetworkSummary
+from layerscope.analysis.shape_groups import Phase
 from layerscope.analysis.statistics import FEWEST_ROUNDS, Estimate, of_clusters, of_rounds
 from layerscope.formats.wording import plural
 from layerscope.records.definitions import Machine
@@ -52,8 +53,13 @@ def _neighbour_ratios(a: Turn, b: Turn) -> Floats:
     return np.concatenate([new - old, across])
 
 
-def evidence_of_shapes(shapes: Sequence[Sequence[Round]], seconds: float) -> Evidence:
-    """From the rounds on each input shape. As a whole, the sides are compared on one run of each shape."""
+def evidence_of_shapes(
+    shapes: Sequence[Sequence[Round]], seconds: float, phases: Mapping[Phase, int] | None = None
+) -> Evidence:
+    """From the rounds on each input shape. As a whole, the sides are compared on one run of each shape.
+
+    For a language model the shapes are `phases`, each with its number of passes in a request.
+    """
     # An engine may find further layers on a later shape, so the last one has them all.
     a, b = (turn.network for turn in shapes[-1][0])
     parts = [_evidence(rounds, (a, b), seconds) for rounds in shapes]
@@ -65,6 +71,10 @@ def evidence_of_shapes(shapes: Sequence[Sequence[Round]], seconds: float) -> Evi
         ShapeEvidence(label=group.label, phase=group.phase, weight=1 / len(parts), evidence=part)
         for group, part in zip(groups, parts, strict=True)
     ]
+    for at, (phase, passes) in enumerate(phases.items() if phases else ()):
+        by_shape[at] = replace(
+            by_shape[at], label=phase, phase=phase, weight=passes / sum((phases or {}).values())
+        )
     return replace(mixed(by_shape), warnings=warnings)
 
 

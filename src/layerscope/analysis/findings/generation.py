@@ -102,7 +102,7 @@ def no_cache(case: Case, generation: Generation) -> Lead | None:
         "no-cache",
         case.stake(1),
         "The key-value cache is not used, so each token runs the whole text through the model again.",
-        evidence=f"Steps are fed {first.min_context:,} to {last.max_context:,} positions, of which one is new."
+        evidence=f"Steps are fed {first.min_context:,} to {last.max_context:,} positions; only one is new."
         + growth,
         next_step="Pass use_cache=True, or export the model with past_key_values and feed each step's "
         "cache to the next.",

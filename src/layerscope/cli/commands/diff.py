@@ -6,14 +6,17 @@ from typing import Any
 import click
 
 from layerscope.analysis.grouping import By
+from layerscope.analysis.shape_groups import Phase
 from layerscope.api.diff import diff
 from layerscope.cli import tell
 from layerscope.cli.options import (
     FILE,
     SECONDS,
     budget_option,
+    generation_options,
     input_options,
     output_option,
+    phase_option,
     view_options,
 )
 from layerscope.cli.terminal import GATE_FAILED, deliver, screen, showing_progress
@@ -80,7 +83,9 @@ def _options_by_side(options: dict[str, str]) -> Any:
     "[default: 20 to 60 for each shape, by the models' latency]",
 )
 @input_options
+@generation_options
 @view_options
+@phase_option
 def command(
     a: Path,
     b: Path | None,
@@ -89,6 +94,7 @@ def command(
     by: By | None,
     depth: int | None,
     top: int | None,
+    phase: Phase | None,
     options: dict[str, str],
     **how: Any,
 ) -> None:
@@ -103,7 +109,7 @@ def command(
     with replacing(output) if output else nullcontext() as draft:
         with showing_progress() as progress:
             result = diff(a, b, options=_options_by_side(options), progress=progress, **how)
-        deliver(result.render(format, by=by or "layer", depth=depth, top=top, **screen(output)), draft)
+        deliver(result.render(format, by=by, phase=phase, depth=depth, top=top, **screen(output)), draft)
     gate = result.gate
     if output or format != "table":
         for warning in result.warnings:

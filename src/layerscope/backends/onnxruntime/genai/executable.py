@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from time import monotonic_ns
 from typing import Any
 
 import numpy as np
@@ -31,6 +30,7 @@ from layerscope.engine import (
 )
 from layerscope.errors import ModelError, UsageError
 from layerscope.extras import require
+from layerscope.platforms.clock import monotonic_ns
 
 
 @dataclass(eq=False)
