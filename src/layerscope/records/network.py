@@ -88,6 +88,8 @@ class Network(Stored, frozen=True, kw_only=True, tag="network"):
     resolution_ns: int | None = None
     """The step of the engine's layer timer."""
     profiler_cost: ProfilerCost | None = None
+    most_profiling_ns: int | None = None
+    """An upper limit to what layer profiling adds to a run, where one is known."""
     interleaved: bool = False
     """Plain and profiled runs alternated on the same inputs, so their times can be compared."""
     warmup: int | None = None

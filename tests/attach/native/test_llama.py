@@ -1,5 +1,6 @@
 """llama.cpp's own programs, on a tiny model."""
 
+import dataclasses
 import json
 import re
 import socket
@@ -11,8 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import layerscope as ls
+from layerscope.analysis.summarise import summarise
 from layerscope.attach.native.channel import EVENT, GRAPH_TENSOR, SEQUENCE
 from layerscope.attach.native.ggml_graph import read_graph
 from layerscope.attach.native.ggml_layers import GgmlLayers
@@ -21,8 +24,8 @@ from layerscope.attach.native.llama_steps import Sequences
 from layerscope.records.network import Network
 from layerscope.service.network_log import NetworkLog
 
-from support.command import command_line
-from support.native import TINY, compile_c, engine_file, linking
+from support.command import cli, command_line
+from support.native import TINY, compile_c, engine_file, linking, quantised
 
 BLOCKS, WIDTH, _, HIDDEN, VOCABULARY = TINY.values()
 WEIGHT_MACS = BLOCKS * (4 * WIDTH * WIDTH + 3 * WIDTH * HIDDEN) + WIDTH * VOCABULARY
@@ -156,6 +159,25 @@ def test_the_server_with_requests_at_once_and_a_cached_prompt(q8):
     assert sorted(
         (each["prompt_tokens"], each["generated_tokens"]) for each in generation["request_list"]
     ) == sorted((each["prompt_n"], each["predicted_n"]) for each in timings)
+
+
+def test_diff_of_two_quantisations_is_explained_by_role(record, q8):
+    record(*bench(q8), output="q8.lsc")
+    record(*bench(quantised(q8.with_name("tiny.gguf"), "Q4_0")), output="q4.lsc")
+    assert "blk.*.ffn_down" in cli("diff", "q8.lsc", "q4.lsc").stdout
+
+
+def test_a_profiled_step_counts_for_the_rates_only_if_it_is_long_beside_the_profiling(record, q8):
+    data = record(*bench(q8), runs=1000).capture._data
+    (network,) = data.networks
+
+    def notes(most_profiling_ns):
+        changed = dataclasses.replace(data, networks=(replace(network, most_profiling_ns=most_profiling_ns),))
+        return " ".join(summarise(changed).generation[0].notes)
+
+    assert 0 < network.most_profiling_ns < 1e6
+    assert "under the layer profiler" in notes(10**12)
+    assert "under the layer profiler" not in notes(1)
 
 
 def test_rejected_drafts_keep_a_request_and_a_shared_prefix_starts_a_new_one():

@@ -20,6 +20,8 @@ from layerscope.records.nesting import covered_time
 OTHER_WORK, OTHER_REQUESTS = "other", "other requests"
 
 _MOST_LISTED_REQUESTS = 1000
+_NEGLIGIBLE = 0.01
+"""A profiled step is as good as a plain one if profiling took at most this much of it."""
 _MOST_CONTEXT_RANGES, _FEWEST_STEPS_IN_A_RANGE = 5, 12
 _PLAIN, _DISTURBED, _PROFILED, _WARMUP, _PROFILED_WARMUP = range(5)
 """How good a step is as a sample of the program's usual speed, best first."""
@@ -34,7 +36,8 @@ _CAVEATS = {
 def summarise_generation(capture: CaptureData, runs: Runs, network: NetworkSummary) -> Generation | None:
     if not (steps := runs.steps):
         return None
-    rows, activities, quality = steps.rows, Activities(capture.activities), _quality(steps, runs)
+    rows, activities = steps.rows, Activities(capture.activities)
+    quality = _quality(steps, runs, capture.networks[rows["network"][0]].most_profiling_ns)
     requests, tokens = time_tokens(capture, steps, activities)
     request_quality = np.zeros(len(requests.start), np.int64)
     np.maximum.at(request_quality, steps.request[~steps.is_decode], quality[~steps.is_decode])
@@ -86,11 +89,14 @@ def summarise_generation(capture: CaptureData, runs: Runs, network: NetworkSumma
     )
 
 
-def _quality(steps: Steps, runs: Runs) -> Column:
+def _quality(steps: Steps, runs: Runs, most_profiling_ns: int | None) -> Column:
     numbers, every = steps.rows["inference"], runs.every
     is_warmup, is_slowed = (
         np.isin(numbers, every["number"][each]) for each in (runs.is_warmup, every["profiled"])
     )
+    if most_profiling_ns is not None:  # The first run is slow for other reasons.
+        is_light = most_profiling_ns <= _NEGLIGIBLE * steps.rows["duration"]
+        is_slowed &= ~is_light | (steps.rows["start"] == runs.network_start)
     is_disturbed = np.isin(numbers, runs.disturbed["number"])
     return np.select(
         [is_warmup & is_slowed, is_warmup, is_disturbed, is_slowed],

@@ -19,6 +19,8 @@ OFFLOADED = "OFFLOADED"
 
 _CPU_BACKENDS = ("CPU", "BLAS")
 _REMEMBERED_LAYOUTS = 8
+_MOST_NS_PER_NODE = 600
+"""Two timestamps, and a copy of the node and its weight, with cold caches."""
 
 
 class _Layout(NamedTuple):
@@ -66,7 +68,10 @@ class GgmlLayers:
         positions = [self._position(graph, span) for span in spans]
         layer_of = {node: at for span, at in zip(spans, positions, strict=True) for node in span.nodes}
         self._connections |= dict.fromkeys(find_connections(graph, layer_of))
-        self._log.describe(layers=tuple(self._layers), connections=tuple(self._connections))
+        cost = max(len(graph.nodes) * _MOST_NS_PER_NODE, self._log.network.most_profiling_ns or 0)
+        self._log.describe(
+            layers=tuple(self._layers), connections=tuple(self._connections), most_profiling_ns=cost
+        )
         work = np.array([_total([graph.counted_work(node) for node in span.nodes]) for span in spans])
         macs, bytes = work.reshape(-1, 2).T
         return _Layout(
