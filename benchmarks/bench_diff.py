@@ -47,7 +47,11 @@ while True:
 
 def timed_diff(a, b, **how):
     began = monotonic()
-    return ls.diff(a, b, **how), monotonic() - began
+    diff, seconds = ls.diff(a, b, **how), monotonic() - began
+    low, high = diff.interval
+    progress = f"{diff.verdict} {low:.3f} to {high:.3f} in {seconds:.0f} s; first: {diff.layers[0].name}"
+    print(f"      {progress}", file=sys.stderr, flush=True)
+    return diff, seconds
 
 
 def with_probe(name, rows, path):

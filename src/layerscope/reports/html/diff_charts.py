@@ -133,23 +133,22 @@ def waterfall(diff: Comparison) -> Json:
 
 
 def error_chart(layers: list[LayerError]) -> Json:
-    """Along the order of execution: what each layer adds, as bars, and the error so far, as a line."""
+    """Along the order of execution: what each layer adds, as bars, and the error so far, as dots."""
     order = list(range(1, len(layers) + 1))
     tips = [[each.name, f"adds {spell_added(each)}", f"{spell_error(each.error)} so far"] for each in layers]
     bars = {"type": "bar", "y": [each.added_error for each in layers], "marker": {"color": paint("--slower")}}
-    line = {
+    dots = {
         "type": "scatter",
-        "mode": "lines+markers",
+        "mode": "markers",
         "y": [each.error for each in layers],
-        "line": {"color": paint("--muted"), "width": 1.5},
-        "marker": {"size": 3},
+        "marker": {"size": 4, "color": paint("--muted")},
     }
     layout = {
         "xaxis": {"title": {"text": "Layers, in order of execution"}, "showgrid": False},
         "yaxis": {"tickformat": "~%", "rangemode": "tozero"},
         "margin": {"t": 12, "r": 12, "b": 8, "l": 8},
     }
-    return {"data": [each | {"x": order, "tips": tips} for each in (bars, line)], "layout": layout}
+    return {"data": [each | {"x": order, "tips": tips} for each in (bars, dots)], "layout": layout}
 
 
 def _padded(levels: list[float], scale: float, room: float) -> list[float]:
