@@ -10,6 +10,7 @@ from layerscope.analysis.network_summary import LayerSummary
 Kind = Literal[
     "convolution", "matmul", "attention", "recurrent", "pooling", "softmax", "normalisation", "resize",
     "gather", "concat", "quantise", "dequantise", "rescale", "cast", "layout", "elementwise", "other",
+    "offloaded",
 ]  # fmt: skip
 
 HEAVY: tuple[Kind, ...] = ("convolution", "matmul", "attention", "recurrent")
@@ -17,6 +18,7 @@ GLUE: tuple[Kind, ...] = ("quantise", "dequantise", "rescale", "cast", "layout")
 
 # Tried in order on the operator's letters: DynamicQuantizeMatMul is a matmul, ConvTranspose no layout.
 _PATTERNS: dict[Kind, str] = {
+    "offloaded": r"^offloaded$",
     "convolution": r"conv(?!ert|ersion)",
     "attention": r"attention|flashattn|^sdpa$",
     "recurrent": r"lstm|^gru|^rnn",

@@ -206,8 +206,9 @@ def test_work_on_another_device_is_one_labelled_span_until_the_program_has_waite
     assert calls[["start", "duration"]].tolist() == [(20, 20), (40, 460)]
     assert [(each.name, each.op, each.backend) for each in log.network.layers] == [
         ("embd", "SCALE", "CPU"),
-        ("offloaded to CUDA0: first to last", "OFFLOADED", "CUDA0"),
+        ("offloaded to CUDA0", "OFFLOADED", "CUDA0"),
     ]
+    assert log.network.layers[1].sources == ("first", "last")
     assert "shown as one span" in log.network.notes[0]
 
 

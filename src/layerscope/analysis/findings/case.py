@@ -128,8 +128,9 @@ class Case:
 
     @cached_property
     def timed(self) -> list[tuple[LayerSummary, Kind]]:
-        """The layers that took any time, slowest first."""
-        pairs = [pair for pair in zip(self.network.layers, self.kinds, strict=True) if pair[0].share]
+        """The layers that took any time, slowest first. A span of offloaded work is not one layer."""
+        every = zip(self.network.layers, self.kinds, strict=True)
+        pairs = [(layer, kind) for layer, kind in every if layer.share and kind != "offloaded"]
         return sorted(pairs, key=lambda pair: -share_of([pair[0]]))
 
     def time_us(self, layers: Iterable[LayerSummary]) -> float:

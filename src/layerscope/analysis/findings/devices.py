@@ -30,7 +30,9 @@ def cpu_fallback(case: Case) -> Lead | None:
         f"to {listed(layer.backend or '' for layer in fallen)}.",
         evidence=f"That is {duration(time_us)} in {plural(len(fallen), 'layer')}: "
         f"{listed(layer.op or name_of(layer) for layer in fallen)}.",
-        next_step="Replace these operators, or change their types, so that the faster backend takes them.",
+        next_step="Offload more of the blocks with -ngl, if the device has the memory."
+        if "offloaded" in case.kinds
+        else "Replace these operators, or change their types, so that the faster backend takes them.",
         layers=fallen,
     )
 

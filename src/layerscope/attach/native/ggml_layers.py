@@ -40,6 +40,8 @@ class GgmlLayers:
         self._layers: list[Layer] = []
         self._positions: dict[tuple[str, str | None, str | None], int] = {}
         self._connections: dict[tuple[int, int], None] = {}
+        self._stretches: dict[tuple[str, str], int] = {}
+        """Numbers the offloaded parts of the graph, by their first and last nodes."""
         self._layout = lru_cache(_REMEMBERED_LAYOUTS)(self._lay_out)
 
     def calls(self, graph: GgmlGraph, events: Table, keys_in_use: int, device_end: int) -> Table:
@@ -93,7 +95,8 @@ class GgmlLayers:
         name, op, backend = principal.name, nodes[0].op, principal.attributes[BACKEND]
         if backend not in _CPU_BACKENDS:
             backend = "+".join(dict.fromkeys(node.attributes[BACKEND] for node in nodes))
-            name, op = f"offloaded to {backend}: {nodes[0].name} to {nodes[-1].name}", OFFLOADED
+            count = self._stretches.setdefault((nodes[0].name, nodes[-1].name), len(self._stretches) + 1)
+            name, op = f"offloaded to {backend}" + f" #{count}" * (count > 1), OFFLOADED
             self._log.add_note(
                 f"Work that is offloaded to {backend} is shown as one span, which includes its copies and "
                 "lasts until the program has waited for it. For single layers, run on the CPU (-ngl 0)."
