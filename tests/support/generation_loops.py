@@ -1,9 +1,11 @@
 """Programs that generate text as users write them, on their own clock. They do not import layerscope.
 
-As a script: generation_loops.py STACK FOLDER REQUESTS PROMPT_TOKENS NEW_TOKENS [THREADS]. It prints JSON.
+As a script: generation_loops.py STACK FOLDER REQUESTS PROMPT_TOKENS NEW_TOKENS
+Before each request it prints its process id and waits for a line. At the end it prints JSON.
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 from time import perf_counter
@@ -141,16 +143,26 @@ def genai(folder, threads):
 STACKS = {each.__name__: each for each in (hugging_face, onnx_growing, onnx_fixed, genai)}
 
 
-def serve(stack, folder, requests, prompt_tokens, new_tokens, threads=1):
+def serve(stack, folder, requests, prompt_tokens, new_tokens, threads=1, wait=lambda: None):
     generate, random = STACKS[stack](folder, threads), np.random.default_rng(1)
-    clocks = [generate(random.integers(3, 90, prompt_tokens).tolist(), new_tokens) for _ in range(requests)]
+    clocks = []
+    for _ in range(requests):
+        wait()
+        clocks.append(generate(random.integers(3, 90, prompt_tokens).tolist(), new_tokens))
     return {
         "first_token_us": [(each.times[0] - each.start) * 1e6 for each in clocks],
         "per_token_us": [float(step) * 1e6 for each in clocks for step in np.diff(each.times)],
-        "seconds": clocks[-1].times[-1] - clocks[0].start,
+        "seconds": sum(each.times[-1] - each.start for each in clocks),
         "tokens": [token for each in clocks for token in each.tokens],
     }
 
 
+def wait_for_turn():
+    print(os.getpid(), flush=True)
+    sys.stdin.readline()
+
+
 if __name__ == "__main__":
-    print(json.dumps(serve(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:]))))
+    print(
+        json.dumps(serve(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:]), wait=wait_for_turn)), flush=True
+    )

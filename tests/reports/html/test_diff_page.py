@@ -41,7 +41,9 @@ def test_top_marks_and_the_order_of_intervals(browser):
         page.get_by_role("button", name="95% interval").click()
         changes = page.locator("#layers tbody .column-change").all_text_contents()
         assert [each[:2] for each in changes] == ["+2", "+5", "~ ", "-9", "-3"]
-        assert [each for each in waterfall.locator(".bartext").all_text_contents() if "~" in each] == [changes[2]]
+        assert [each for each in waterfall.locator(".bartext").all_text_contents() if "~" in each] == [
+            changes[2]
+        ]
 
 
 def test_outputs_and_where_the_error_enters(browser):

@@ -11,6 +11,7 @@ _MOSTLY_WEIGHTS = 0.6
 _FEW_SEQUENCES = 2
 _LARGE_WEIGHTS_BYTES = 32e6
 """Smaller weights may stay in the processor's caches."""
+_MUCH_FASTER = 2
 _DOMINANT_HEAD = 0.3
 _WASTED_ON_LOGITS = 0.05
 _WASTED_ON_COPIES = 0.05
@@ -39,6 +40,11 @@ def weight_traffic(case: Case, generation: Generation) -> Lead | None:
     fed = (steps.rows["sequences"] * steps.rows["length"])[steps.is_decode].mean()
     if fed > _FEW_SEQUENCES or moved < _LARGE_WEIGHTS_BYTES or share < _MOSTLY_WEIGHTS:
         return None
+    comparison = ""
+    if (prefill := generation.prefill_tokens_per_s) and (decode := generation.decode_tokens_per_s):
+        if prefill < _MUCH_FASTER * decode:
+            return None  # Sharing one read among many tokens gains little, so arithmetic is the limit.
+        comparison = f" A prompt's tokens share one read, and go {prefill / decode:.0f} times as fast."
     is_small = share_of(filter(is_quantised, products)) > share / 2
     return lead(
         "weight-traffic",
@@ -46,7 +52,7 @@ def weight_traffic(case: Case, generation: Generation) -> Lead | None:
         "Each token reads all the weights once, so weight traffic limits its speed.",
         evidence=f"A step moves {quantity(generation.bytes_per_token, 'B')}, at "
         f"{quantity(generation.bytes_per_s, 'B/s')}. Matrix products move {quantity(moved, 'B')} of it "
-        f"and take {percent(share)} of the layer time.",
+        f"and take {percent(share)} of the layer time.{comparison}",
         next_step=("Use a smaller model" if is_small else "Quantise the weights to 8 or 4 bits")
         + ", or batch requests so that one read serves several tokens.",
         layers=products,
