@@ -1,5 +1,8 @@
 """Programs that generate text on each stack, against their own counts and the model's config."""
 
+import time
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -68,6 +71,24 @@ def test_requests_of_one_length_that_take_turns_on_a_thread_stay_apart(folder):
 
     found = generation_of(program)[0]
     assert ([each.generated_tokens for each in found.request_list], found.most_at_once) == ([6, 3], 2)
+
+
+def test_slow_work_in_a_loop_of_the_programs_own_is_named(folder):
+    def detokenise():
+        until = time.monotonic() + 0.02
+        while time.monotonic() < until:
+            pass
+
+    def program():
+        session = generation_loops.open_session(folder, 1)
+        for _ in islice(generation_loops.growing_steps(session, folder, [5], np.random.default_rng(0)), 40):
+            detokenise()
+
+    found, summary, _ = generation_of(program)
+    assert found.outside_us >= 20_000
+    assert "detokenise" in found.outside_functions[0].name
+    (finding,) = [each for each in summary.findings if each.id == "token-outside-model"]
+    assert "detokenise" in finding.next_step
 
 
 def test_a_loop_that_never_passes_the_cache_on_is_seen_to_generate_without_it(folder):

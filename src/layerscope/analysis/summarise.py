@@ -2,7 +2,7 @@
 
 from layerscope.analysis.counters import summarise_counters
 from layerscope.analysis.findings import find
-from layerscope.analysis.generation.summarise import summarise_generation
+from layerscope.analysis.generation.summarise import functions_between_steps, summarise_generation
 from layerscope.analysis.networks import analyse_network
 from layerscope.analysis.runs import Warmup, check_warmup
 from layerscope.analysis.scopes import summarise_scopes
@@ -36,6 +36,9 @@ def summarise(capture: CaptureData, warmup: Warmup = "auto") -> Summary:
         summary.functions = summarise_functions(sampled)
         summary.time_split = split_time(capture, sampled)
         summary.call_tree = call_tree(sampled, summary.networks, brief=True, least_share=0.005)
+        for each in networks:
+            if each.runs.steps and (found := summary.generation_of(each.summary)) and found.most_at_once == 1:
+                found.outside_functions = functions_between_steps(capture, each.runs.steps, sampled)
     if summary.sound and not any(network.has_only_ticks for network in summary.networks):
         summary.findings = find(capture, summary, networks)
     return summary

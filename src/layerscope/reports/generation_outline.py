@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from layerscope.analysis.generation.summarise import OTHER_WORK
 from layerscope.analysis.generation.summary import Generation
 from layerscope.analysis.network_summary import Latency
 from layerscope.formats.wording import UNKNOWN, duration, percent, plural, quantity, significant
 from layerscope.reports.document import Column, Element, Grid, Row
 from layerscope.reports.shape_grid import supported_percentiles
 
-_MOST_OUTSIDE_PARTS = 5
+_MOST_OUTSIDE_PARTS, _MOST_FUNCTIONS = 5, 3
 
 
 def generation_facts(generation: Generation) -> list[tuple[str, str]]:
@@ -55,7 +56,10 @@ def _times(latency: Latency | None, noun: str, rate: float | None) -> str:
     if not latency:
         return ""
     tail = ", ".join(f"{name} {duration(time)}" for name, time in supported_percentiles(latency).items())
-    text = duration(latency.median_us) + (f" median of {plural(latency.count, noun)}" * (latency.count > 1))
+    text = (
+        duration(latency.median_us)
+        + f" {'median of' if latency.count > 1 else 'in'} {plural(latency.count, noun)}"
+    )
     return text + f" ({tail})" * bool(tail) + (f", {significant(rate)} tokens/s" if rate else "")
 
 
@@ -64,10 +68,16 @@ def _outside(generation: Generation) -> str:
         return ""
     share = percent(generation.outside_us / generation.per_token.mean_us)
     text = f"{duration(generation.outside_us)} a token ({share}) is outside the model"
-    if [each.name for each in generation.outside] in ([], ["other"]):
-        return text
     parts = generation.outside[:_MOST_OUTSIDE_PARTS]
-    return f"{text}: " + ", ".join(f"{each.name} {duration(each.mean_us)}" for each in parts)
+    if [each.name for each in parts] not in ([], [OTHER_WORK]):
+        text += ": " + ", ".join(f"{each.name} {duration(each.mean_us)}" for each in parts)
+    if (
+        parts
+        and parts[0].name == OTHER_WORK
+        and (functions := generation.outside_functions[:_MOST_FUNCTIONS])
+    ):
+        text += ". By function: " + ", ".join(f"{each.name} {duration(each.time_us)}" for each in functions)
+    return text
 
 
 def _work(generation: Generation) -> str:

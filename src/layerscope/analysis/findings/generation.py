@@ -157,6 +157,9 @@ def token_outside_model(case: Case, generation: Generation) -> Lead | None:
     if per_token.median_us - (generation.model_us or 0) < _MUCH_OUTSIDE * per_token.median_us:
         return None  # The mean is that of a few long pauses.
     named = ", ".join(f"{each.name} {duration(each.mean_us)}" for each in parts[:3])
+    function = next(
+        (f"{each.name} ({each.source or 'a package'})" for each in generation.outside_functions), None
+    )
     return lead(
         "token-outside-model",
         time_us * len(case.runs.every),
@@ -164,7 +167,8 @@ def token_outside_model(case: Case, generation: Generation) -> Lead | None:
         evidence=f"That is {duration(time_us)} of {duration(per_token.mean_us)}"
         + ("." if named.startswith(OTHER_WORK) and len(parts) == 1 else f": {named}."),
         next_step=_ADVICE_OUTSIDE.get(
-            parts[0].name, "Speed up the loop around the model. Look at its functions first."
+            parts[0].name,
+            f"Speed up the loop around the model{f', starting with {function}' if function else ''}.",
         ),
     )
 

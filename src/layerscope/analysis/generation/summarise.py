@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from layerscope.analysis.generation.decode_work import DecodeWork
-from layerscope.analysis.generation.requests import Steps
+from layerscope.analysis.generation.requests import FIRST, Steps
 from layerscope.analysis.generation.summary import ContextRange, Generation, OutsidePart, RequestSummary
 from layerscope.analysis.generation.token_times import Activities, Requests, Tokens, time_tokens
 from layerscope.analysis.layer_summaries import microseconds
 from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.networks import latency_of
 from layerscope.analysis.runs import Runs
+from layerscope.analysis.stacks.functions import split_time
+from layerscope.analysis.stacks.sampled_time import SampledTime
+from layerscope.analysis.stacks.summary import TimePart
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.generation import UNKNOWN_COUNT, Activity
 from layerscope.records.lookup import Column, find, group_rows
@@ -22,6 +26,7 @@ OTHER_WORK, OTHER_REQUESTS = "other", "other requests"
 _MOST_LISTED_REQUESTS = 1000
 _NEGLIGIBLE = 0.01
 """A profiled step is as good as a plain one if profiling took at most this much of it."""
+_MOST_FUNCTIONS, _FEWEST_SAMPLES = 5, 10
 _MOST_CONTEXT_RANGES, _FEWEST_STEPS_IN_A_RANGE = 5, 12
 _PLAIN, _DISTURBED, _PROFILED, _WARMUP, _PROFILED_WARMUP = range(5)
 """How good a step is as a sample of the program's usual speed, best first."""
@@ -87,6 +92,20 @@ def summarise_generation(capture: CaptureData, runs: Runs, network: NetworkSumma
             if caveat
         ),
     )
+
+
+def functions_between_steps(capture: CaptureData, steps: Steps, sampled: SampledTime) -> list[TimePart]:
+    """For requests that run one at a time. It names the work of a loop that has no hook of ours."""
+    follows = np.flatnonzero(steps.is_decode & (steps.previous != FIRST))
+    before = steps.rows[steps.previous[follows]]
+    if not len(follows):
+        return []
+    split = split_time(
+        capture, sampled.during(before["start"] + before["duration"], steps.rows["start"][follows])
+    )
+    if split.samples < _FEWEST_SAMPLES:
+        return []
+    return [replace(each, time_us=each.time_us / len(follows)) for each in split.functions[:_MOST_FUNCTIONS]]
 
 
 def _quality(steps: Steps, runs: Runs, most_profiling_ns: int | None) -> Column:

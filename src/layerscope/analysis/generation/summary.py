@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from layerscope.analysis.network_summary import Latency
+from layerscope.analysis.stacks.summary import TimePart
 
 
 class RequestSummary(Struct, kw_only=True):
@@ -64,6 +65,8 @@ class Generation(Struct, kw_only=True):
     """These two are means, which add up to the mean of `per_token`."""
     outside: list[OutsidePart]
     """What `outside_us` is spent on, largest first."""
+    outside_functions: list[TimePart] = []
+    """From stack samples: the functions that run between decode steps, with their time per step."""
     tokenising_us: float | None
     """Per request, before its first token and after its last."""
     macs_per_token: int | None
