@@ -171,6 +171,7 @@ def measure(name, stack, folder, config, requests, new_tokens, capture):
     result(f"{what}: decode MACs over the config's", macs, at_least=0.98, at_most=1.02)
     detail = f"over {len(own['tokens']):,} tokens"
     result(f"{what}: tokens/s with record", alone["seconds"] / own["seconds"], at_least=0.97, detail=detail)
+    result(f"{what}: tokens per CPU second with record", alone["cpu_seconds"] / own["cpu_seconds"])
     changed = sum(first != second for first, second in zip(alone["tokens"], own["tokens"], strict=True))
     result(f"{what}: tokens that record changed", changed, at_most=0, unit="")
 

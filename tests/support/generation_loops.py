@@ -8,7 +8,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 
@@ -145,11 +145,14 @@ STACKS = {each.__name__: each for each in (hugging_face, onnx_growing, onnx_fixe
 
 def serve(stack, folder, requests, prompt_tokens, new_tokens, threads=1, wait=lambda: None):
     generate, random = STACKS[stack](folder, threads), np.random.default_rng(1)
-    clocks = []
+    clocks, cpu_seconds = [], 0.0
     for _ in range(requests):
         wait()
+        cpu_seconds -= process_time()
         clocks.append(generate(random.integers(3, 90, prompt_tokens).tolist(), new_tokens))
+        cpu_seconds += process_time()
     return {
+        "cpu_seconds": cpu_seconds,
         "first_token_us": [(each.times[0] - each.start) * 1e6 for each in clocks],
         "per_token_us": [float(step) * 1e6 for each in clocks for step in np.diff(each.times)],
         "seconds": sum(each.times[-1] - each.start for each in clocks),

@@ -15,6 +15,7 @@ _SHORTEST_GAP, _USUAL_GAP, _RUNS_PER_GAP = 2, 25, 10
 """The mean gap between profiled runs is a tenth of the runs so far, between those two limits."""
 _ROWS_BEFORE_THINNING = 500_000
 _FIXED_SAMPLES = 2
+_SHARE_OF_DECODING = 0.005
 _CONTEXT_GROWTH, _SHORT_CONTEXT = 4, 32
 _NEVER = sys.maxsize
 
@@ -70,7 +71,7 @@ class RandomRuns:
     every run is as likely as the next and the choice cannot fall in step with the program's own period.
     """
 
-    _shortest_gap = _SHORTEST_GAP
+    _shortest_gap: float = _SHORTEST_GAP
 
     def __init__(self, budget: Budget) -> None:
         self.countdown = 0
@@ -92,7 +93,7 @@ class RandomRuns:
 
     def _draw_gap(self) -> int:
         budget = self._budget
-        mean = min(max(self._runs / _RUNS_PER_GAP, self._shortest_gap), _USUAL_GAP)
+        mean = max(min(self._runs / _RUNS_PER_GAP, _USUAL_GAP), self._shortest_gap)
         # Memory then grows only with the square root of a long program's runs.
         mean *= max(budget.rows / _ROWS_BEFORE_THINNING, 1)
         runs_per_second = self._runs / max(monotonic() - self._began, 1e-6)
@@ -112,6 +113,10 @@ class DecodeSteps(RandomRuns):
         super().__init__(budget)
         self.countdown = self._samples = _FIXED_SAMPLES - 1
         self._context = self._longest_chosen = 0
+
+    def see_cost(self, seconds: float, step_seconds: float) -> None:
+        """The process's budget also grows while it is idle, so it does not protect tokens per second."""
+        self._shortest_gap = max(seconds / max(step_seconds, 1e-6) / _SHARE_OF_DECODING, _USUAL_GAP)
 
     def see_context(self, context: int) -> None:
         self._context = context

@@ -286,8 +286,11 @@ class WatchedModel:
                     self.add_layers(executions, [number])
             self._last_rows = rows
             self._process.budget.rows += rows
+            cost = seconds + thread_time() - began + rows * _SECONDS_PER_LAYER_CALL
             if is_charged:
-                self._process.budget.spend(seconds + thread_time() - began + rows * _SECONDS_PER_LAYER_CALL)
+                self._process.budget.spend(cost)
+            if isinstance(shape.chooser, DecodeSteps):
+                shape.chooser.see_cost(cost, (kept.end_ns - kept.start_ns) / 1e9)
 
         is_long = self._last_rows > _MOST_ROWS_READ_AT_ONCE
         self.watcher.later(read) if self.reads_in_background and is_long else read()
