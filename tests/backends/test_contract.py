@@ -28,12 +28,20 @@ from support.engine_models import (
     planted_model,
     planted_output,
 )
+from support.executorch_models import etrecord_of
 from support.needs import ROOT
 
 RUNS = 24
-SUFFIXES = {"onnxruntime": ".onnx", "litert": ".tflite", "torch": ".pt2", "openvino": ".xml"}
-WITH_SINGLE_RUNS = ("onnxruntime", "litert", "torch")
-REPLAYED = ("litert",)
+SUFFIXES = {
+    "onnxruntime": ".onnx",
+    "litert": ".tflite",
+    "torch": ".pt2",
+    "openvino": ".xml",
+    "executorch": ".pte",
+}
+WITH_SINGLE_RUNS = ("onnxruntime", "litert", "torch", "executorch")
+REPLAYED = ("litert", "executorch")
+UNCALIBRATED = NAMED_BY_A_SECOND_FILE = ("executorch",)
 
 PROGRAM = """
 import sys
@@ -53,8 +61,12 @@ def model(engine, tmp_path_factory):
     return planted_model(engine, tmp_path_factory.mktemp(engine))
 
 
+def options_for(engine, model):
+    return {"etrecord": str(etrecord_of(model))} if engine in NAMED_BY_A_SECOND_FILE else in_float32(engine)
+
+
 def measure(engine, model, **how):
-    return ls.run(model, runs=RUNS, warmup=3, threads=1, options=in_float32(engine), **how)
+    return ls.run(model, runs=RUNS, warmup=3, threads=1, options=options_for(engine, model), **how)
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +130,12 @@ def test_layer_times_are_the_stored_ones_and_fit_inside_their_run(saved):
     assert_layer_times_are_the_stored_ones(saved)
 
 
-def test_shares_come_from_the_corrected_times(network):
+def test_shares_come_from_the_corrected_times_where_there_are_any(engine, network):
+    if engine in UNCALIBRATED:
+        means = np.array([layer["mean_us"] for layer in network["layers"]])
+        assert network["basis"] == "measured"
+        assert [layer["share"] for layer in network["layers"]] == pytest.approx(means / means.sum())
+        return
     rows = [(layer["corrected_us"], layer["mean_us"], layer["share"]) for layer in network["layers"]]
     corrected, measured, shares = np.transpose(rows)
     assert network["basis"] == "corrected"
@@ -222,7 +239,7 @@ def test_choosing_a_backend_loads_no_engine():
         "import pathlib, sys, layerscope as ls\n"
         "print(sorted(b.id for b in ls.BackendRegistry.installed() if hasattr(b, 'watch') and "
         "not b.accepts(pathlib.Path('a.txt'))))\n"
-        "print({'onnxruntime', 'ai_edge_litert', 'torch', 'openvino'} & set(sys.modules))"
+        "print({'onnxruntime', 'ai_edge_litert', 'torch', 'openvino', 'executorch'} & set(sys.modules))"
     )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert printed.splitlines() == [str(sorted(ENGINES)), "set()"]
@@ -240,6 +257,9 @@ def assert_recorded(engine, path, runs):
     else:
         assert_layer_times_are_the_stored_ones(path)
     assert any("own runs of the model" in note for note in network["notes"]) == (engine in REPLAYED)
+    if engine in NAMED_BY_A_SECOND_FILE:
+        assert sum(layer["op"] == "Fully Connected" for layer in network["layers"]) == len(PLANTED_MACS)
+        return
     assert attributed_share(network) == pytest.approx(1)
     assert {name for layer in network["layers"] for name in layer["sources"]} == set(PLANTED_NODES)
     assert network["macs"] == sum(PLANTED_MACS.values())

@@ -56,7 +56,7 @@ def assert_healthy(summary):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_recorded_program(engine, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
-    sizes = [64] if engine == "litert" else [256, 64]
+    sizes = [64] if engine in ("litert", "executorch") else [256, 64]
     is_onnx = engine in ("onnxruntime", "openvino")
     model = planted_onnx(tmp_path, rows="rows") if is_onnx else planted_model(engine, tmp_path)
     result = record_program(PROGRAM.format(engine=engine, model=str(model), sizes=sizes, count=len(sizes)))

@@ -6,10 +6,11 @@ import numpy as np
 
 from layerscope.backends.openvino.engine import shared_core
 
+from support.executorch_models import export
 from support.models import package_file
 from support.needs import need_module
 
-ENGINES = ("onnxruntime", "litert", "torch", "openvino")
+ENGINES = ("onnxruntime", "litert", "torch", "openvino", "executorch")
 
 # x -> light -> sigmoid -> heavy -> tanh -> last. `heavy` has 94% of the MACs.
 ROWS = 64
@@ -55,8 +56,8 @@ def planted_output():
 
 def planted_model(engine, folder):
     """A file that `layerscope run` gives to this engine by its name alone."""
-    write = {"onnxruntime": planted_onnx, "litert": _tflite, "torch": _torch, "openvino": _openvino}[engine]
-    return write(Path(folder))
+    writers = (planted_onnx, _tflite, _torch, _openvino, _executorch)
+    return writers[ENGINES.index(engine)](Path(folder))
 
 
 def planted_onnx(folder, rows=ROWS):
@@ -125,6 +126,11 @@ def _torch(folder):
     return f"{folder / 'planted.py'}:build"
 
 
+def _executorch(folder):
+    module, x = planted_module()
+    return export(folder / "planted.pte", {"forward": (module, (x,))})
+
+
 def in_float32(engine):
     """Options for `run`. Left to choose, OpenVINO works in bf16 on recent Xeons and in f16 on Arm."""
     return {"precision": "f32"} if engine == "openvino" else {}
@@ -144,6 +150,10 @@ def plain_runner(engine, model, threads=1):
         config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
         request = shared_core().compile_model(model, "CPU", config).create_infer_request()
         return lambda x: request.infer(x)[0]
+    if engine == "executorch":
+        torch, runtime = need_module("torch"), need_module("executorch.runtime").Runtime.get()
+        method = runtime.load_program(model).load_method("forward")
+        return lambda x: method.execute([torch.from_numpy(x)])[0].numpy()
     return _interpreter_runner(model, threads) if engine == "litert" else _module_runner()
 
 

@@ -148,6 +148,8 @@ class NetworkSummary(Struct, kw_only=True, dict=True):
     first_run_us: float | None
     latency: Latency | None
     left_out: list[LeftOut] = []
+    tick_unit: str | None = None
+    """What its layers' `ticks` count, where they have any: ticks or cycles."""
     profiled_us: float | None
     overhead_ratio: float | None
     """The median profiled run over the median plain one of the same shape."""

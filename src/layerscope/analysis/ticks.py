@@ -11,4 +11,5 @@ def add_ticks(capture: CaptureData, network: Network, summary: NetworkSummary) -
         return
     for layer, average in zip(summary.layers, averages.layers, strict=False):
         layer.ticks, layer.share = average.ticks, (average.ticks or 0) / whole
+    summary.tick_unit = network.tick_unit
     summary.inferences = summary.profiled_inferences = averages.inferences

@@ -1,5 +1,6 @@
 """Captures, and their summaries."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from layerscope.analysis.grouping import By
 from layerscope.analysis.runs import Warmup
 from layerscope.analysis.shape_groups import Phase
 from layerscope.analysis.summarise import summarise
-from layerscope.api.readers import read_profile, reader_with_model
+from layerscope.api.readers import read_profile, reader_with
 from layerscope.exports import export
 from layerscope.formats.capture import write_capture
 from layerscope.formats.output import PathLike, replacing
@@ -114,9 +115,13 @@ class Capture:
         return f"<Capture of {names}, {len(self._data.inferences)} inferences>"
 
 
-def load(path: PathLike, *, model: PathLike | None = None) -> Capture:
-    """Open a capture, or another tool's profile. `model` adds its names to an ONNX Runtime profile."""
-    path = Path(path)
-    return Capture(
-        read_profile(path, None if model is None else reader_with_model(path, Path(model))), path.name
-    )
+def load(
+    path: PathLike, *, model: PathLike | None = None, options: Mapping[str, str] | None = None
+) -> Capture:
+    """Open a capture, or another tool's profile.
+
+    `model` adds its names to an ONNX Runtime profile or an ETDump. An ETDump also takes the `options`
+    `etrecord` and `time_unit`.
+    """
+    path, read = Path(path), reader_with(None if model is None else Path(model), options or {})
+    return Capture(read_profile(path, read), path.name)

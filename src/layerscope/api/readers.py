@@ -1,7 +1,7 @@
 """Opens a capture or another tool's profile, whose format is recognised by its content."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from layerscope.armnn.stream import file_reader
 from layerscope.backends.onnxruntime.annotate import describe_with_model
 from layerscope.errors import FormatError, UsageError
 from layerscope.formats.balance import imbalances
-from layerscope.formats.profiles import ProfileFormat, engine_formats, onnxruntime
+from layerscope.formats.profiles import ProfileFormat, engine_formats, etdump, onnxruntime
 from layerscope.formats.profiles import capture as own_capture
 from layerscope.formats.scratch import scratch_folder
 from layerscope.formats.source import Source
@@ -53,15 +53,28 @@ def read_profile(
     return replace(capture, notes=[*capture.notes, *notes])
 
 
-def reader_with_model(path: Path, model: Path) -> Callable[[ProfileFormat, Source], CaptureData]:
-    describe = describe_with_model(path, model)
+def reader_with(
+    model: Path | None, options: Mapping[str, str]
+) -> Callable[[ProfileFormat, Source], CaptureData]:
+    """A reader that adds what the user has said about the profile."""
 
     def read(format: ProfileFormat, file: Source) -> CaptureData:
-        if format is not onnxruntime.FORMAT:
+        if format is etdump.FORMAT:
+            return etdump.read_etdump(file, model, options)
+        if options:
             raise UsageError(
-                f"--model is for ONNX Runtime's JSON profiles, and {path} is not one. Leave it out."
+                f"--option is for ExecuTorch's ETDumps, and {file.name} is not one. Leave it out."
             )
-        return onnxruntime.read_events(file, describe)
+        if model and format is not onnxruntime.FORMAT:
+            raise UsageError(
+                f"--model is for ONNX Runtime's JSON profiles and for ETDumps, and {file.name} is neither. "
+                "Leave it out."
+            )
+        return (
+            onnxruntime.read_events(file, describe_with_model(file.path, model))
+            if model
+            else format.read(file)
+        )
 
     return read
 

@@ -10,7 +10,6 @@ OPAQUE_ENGINES = {
     "MNN": "MNN",
     "ctranslate2": "CTranslate2",
     "cv2": "OpenCV's DNN module",
-    "executorch.runtime": "ExecuTorch",
     "hailo_platform": "HailoRT",
     "jax": "JAX",
     "llama_cpp": "llama.cpp",

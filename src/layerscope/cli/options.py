@@ -183,11 +183,21 @@ output_option = click.option(
     help="Write here. Its ending sets the format.",
 )
 
-model_option = click.option(
-    "--model",
-    type=FILE,
-    metavar="FILE",
-    help="The model behind an ONNX Runtime profile, for its names and MACs.",
+reader_options = together(
+    click.option(
+        "--model",
+        type=FILE,
+        metavar="FILE",
+        help="The model behind an ONNX Runtime profile or an ETDump, for its names and MACs.",
+    ),
+    click.option(
+        "--option",
+        "options",
+        multiple=True,
+        metavar="K=V",
+        callback=_assignments(str, "time_unit=cycles"),
+        help="For an ETDump: etrecord=FILE, or time_unit=ns, us, ms, s or cycles.",
+    ),
 )
 
 format_option = click.option(

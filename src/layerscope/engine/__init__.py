@@ -7,10 +7,12 @@ program, calibrates the profiler and stores the results.
 
 from layerscope.engine.backend import EngineBackend
 from layerscope.engine.calibration import calibrate
+from layerscope.engine.logs import filtering_stderr
 from layerscope.engine.patches import ObjectMap, Patches
 from layerscope.engine.trial import try_in_subprocess
 from layerscope.engine.watched_model import WatchedModel
 from layerscope.engine.watching import Call, Watcher
+from layerscope.formats.xnnpack.layers import DelegatedLayers
 from layerscope.records.generation import Activity
 from layerscope.records.lookup import Column, group_rows, span_at
 from layerscope.records.nesting import NO_PARENT, parents
@@ -40,6 +42,7 @@ __all__ = [
     "CallLog",
     "Column",
     "Decoder",
+    "DelegatedLayers",
     "EngineBackend",
     "Executable",
     "InputRequest",
@@ -62,6 +65,7 @@ __all__ = [
     "calibrate",
     "check_model_file",
     "describe_arrays",
+    "filtering_stderr",
     "generate_inputs",
     "group_rows",
     "make_executions",

@@ -14,7 +14,7 @@ IS_LFS_POINTER = "is a Git LFS pointer, not the file itself. Fetch it with: git 
 
 _MODEL = re.compile(
     rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]"  # ONNX: the IR version, then another field of ModelProto.
-    rb"|.{4}(TFL3|ORTM)"
+    rb"|.{4}(TFL3|ORTM|ET12)"
     rb"|PK\x03\x04.{26,200}/(data\.pkl|data/|archive_format|version)"  # PyTorch's archives.
     rb"|(<\?xml[^>]*>)?\s*<net\s",  # OpenVINO IR.
     re.DOTALL,

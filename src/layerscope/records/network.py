@@ -87,6 +87,8 @@ class Network(Stored, frozen=True, kw_only=True, tag="network"):
     """Its kernels ran on the CPU, inside their layers' own time, so layers are not ranked by them."""
     resolution_ns: int | None = None
     """The step of the engine's layer timer."""
+    tick_unit: str = "ticks"
+    """What its layers' `ticks` count, such as cycles."""
     profiler_cost: ProfilerCost | None = None
     most_profiling_ns: int | None = None
     """An upper limit to what layer profiling adds to a run, where one is known."""

@@ -92,7 +92,7 @@ def layer_columns(network: NetworkSummary, by: By, shown: list[Group]) -> dict[s
         "blocks": Column("Blocks"),
         "spread": Column("Each"),
         "backend": Column("Backend", "text"),
-        "time": Column("Ticks" if network.has_only_ticks else time_title),
+        "time": Column(str(network.tick_unit).title() if network.has_only_ticks else time_title),
         "measured": Column("Host" if network.basis == "device" else "Measured"),
         "share": Column("Share"),
         "bar": Column("", "bar"),

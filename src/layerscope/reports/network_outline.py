@@ -114,7 +114,8 @@ def _inputs(tensors: tuple[Tensor, ...]) -> str:
 def _work(network: NetworkSummary) -> str:
     if not network.macs:
         return ""
-    work = quantity(network.macs, "MAC") + (" an inference" if network.per_inference else " in all")
+    is_mean = network.per_inference or (network.has_only_ticks and network.inferences)
+    work = quantity(network.macs, "MAC") + (" an inference" if is_mean else " in all")
     if network.gmacs_per_s:
         work += f", {quantity(network.gmacs_per_s * 1e9, 'MAC/s')}"
     uncounted = sum(layer.macs is None and bool(layer.calls) for layer in network.layers)

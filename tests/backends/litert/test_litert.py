@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import layerscope as ls
-from layerscope.backends.litert import alignment, native, profiler
+from layerscope.backends.litert import native, profiler
 from layerscope.backends.litert.builder import ModelBuilder, tiny_chain
 from layerscope.engine import try_in_subprocess
+from layerscope.formats.xnnpack import alignment
 from layerscope.graph import Node
 
 from support.command import cli_process, refusal

@@ -192,7 +192,7 @@ def test_bad_model_files(content, cause):
         ("--option provider=CUDA", "lacks the provider 'CUDA'"),
         ("--option optimization=most", "none, basic, extended, all"),
         ("--option colour=red", "no option 'colour'"),
-        ("--engine abacus", "no engine 'abacus'. Choose from: litert, onnxruntime, openvino, torch."),
+        ("--engine abacus", "no engine 'abacus'. Choose from: executorch, litert, onnxruntime,"),
         ("--engine ONNXRuntime --dim a=1,b=2", "no dynamic dimension 'a'"),
         ("-o absent/out.lsc", "folder does not exist"),
         ("-o .", "is a folder"),

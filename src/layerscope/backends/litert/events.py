@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope.backends.litert.layers import Layers
 from layerscope.backends.litert.native import ProfilerError, read_tags
-from layerscope.engine import NO_PARENT, Column, Table, make_executions, parents
+from layerscope.engine import NO_PARENT, Column, DelegatedLayers, Table, make_executions, parents
 from layerscope.graph import Graph, Node
 
 _GENERAL, _OPERATOR, _KERNELS = 1, 2, (4, 8)
@@ -38,7 +37,7 @@ class _Plan:
 
 
 class EventReader:
-    def __init__(self, graphs: Sequence[Graph], layers: Layers, *, builtin: bool) -> None:
+    def __init__(self, graphs: Sequence[Graph], layers: DelegatedLayers, *, builtin: bool) -> None:
         self._graphs, self._layers, self._builtin = graphs, layers, builtin
         self._plans: dict[bytes, _Plan] = {}
 

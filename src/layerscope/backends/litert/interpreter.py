@@ -1,41 +1,27 @@
 """Plain runs, through the same Python API that programs use."""
 
-import os
 import re
-import sys
-import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from layerscope.backends.litert.settings import Settings
+from layerscope.engine import filtering_stderr
 from layerscope.errors import ModelError
 from layerscope.extras import require
 from layerscope.formats.models.tflite import Signature
 
 Arrays = dict[str, NDArray[Any]]
 
-_REDIRECTING = threading.RLock()
 _CHATTER = re.compile(rb"^(INFO|WARNING): .*\n?", re.MULTILINE)
 _UNRESOLVED = re.compile(r"unresolved custom op: (\S+?)\.?(\s|See|$)")
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """LiteRT logs a dozen lines for each model, and has no switch for that. All else is passed on."""
-    sys.stderr.flush()
-    with _REDIRECTING, tempfile.TemporaryFile() as log, os.fdopen(os.dup(2), "wb") as real:
-        os.dup2(log.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(real.fileno(), 2)
-            log.seek(0)
-            real.write(_CHATTER.sub(b"", log.read()))
+def quietly() -> AbstractContextManager[None]:
+    """LiteRT logs a dozen lines for each model, and has no switch for that."""
+    return filtering_stderr(_CHATTER)
 
 
 class PlainModel:

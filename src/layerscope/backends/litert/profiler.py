@@ -11,10 +11,9 @@ import numpy as np
 from layerscope.backends.litert.builder import tiny_chain
 from layerscope.backends.litert.events import EventReader
 from layerscope.backends.litert.interpreter import Arrays, PlainModel, quietly
-from layerscope.backends.litert.layers import Layers
 from layerscope.backends.litert.native import NativeModel, ProfilerError
 from layerscope.backends.litert.settings import Settings
-from layerscope.engine import Table, TimedRun, try_in_subprocess
+from layerscope.engine import DelegatedLayers, Table, TimedRun, try_in_subprocess
 from layerscope.errors import ModelError
 from layerscope.extras import require
 from layerscope.formats.models.tflite import RANDOM, Signature, Subgraph, TfliteModel, read_model
@@ -22,6 +21,7 @@ from layerscope.platforms.clock import monotonic_ns
 
 TESTED_VERSION = "2.4.1"
 RESOLUTION_NS = 1000
+_FOR_EXACT_NAMES = "For exact names, on slower kernels: --option kernels=builtin"
 
 
 class OperatorProfiler:
@@ -34,7 +34,7 @@ class OperatorProfiler:
         # A fresh model, so that one with state gives the outputs of its first run too.
         expected = PlainModel(content, signature, settings).run(inputs)
         graphs = _with_real_shapes(content, model, signature, settings, inputs)
-        self.layers = Layers(graphs, delegated=not settings.builtin)
+        self.layers = DelegatedLayers(graphs, own_backend="builtin", advice=_FOR_EXACT_NAMES)
         self._reader = EventReader(graphs, self.layers, builtin=settings.builtin)
         with quietly():
             self._native = NativeModel(content, signature, settings, inputs, expected)

@@ -6,7 +6,7 @@ import click
 
 from layerscope.api.capture import load
 from layerscope.cli import tell
-from layerscope.cli.options import FILE, model_option
+from layerscope.cli.options import FILE, reader_options
 from layerscope.exports import export_formats
 from layerscope.formats.output import refuse_to_overwrite
 
@@ -31,11 +31,17 @@ def _range(ctx: click.Context, param: click.Parameter, text: str | None) -> rang
     help="Only these runs of each network, counted from 0, both ends included: 10-19, 10- or 10.",
 )
 @click.option("--details", is_flag=True, help="With armnn-json, add each layer's tensors and parameters.")
-@model_option
+@reader_options
 def command(
-    file: Path, format: str, output: Path, inferences: range | None, details: bool, model: Path | None
+    file: Path,
+    format: str,
+    output: Path,
+    inferences: range | None,
+    details: bool,
+    model: Path | None,
+    options: dict[str, str],
 ) -> None:
     """Convert a capture or another tool's profile for other tools."""
-    refuse_to_overwrite(output, file, model)
-    load(file, model=model).export(output, format, inferences=inferences, details=details)
+    refuse_to_overwrite(output, file, model, *map(Path, options.values()))
+    load(file, model=model, options=options).export(output, format, inferences=inferences, details=details)
     tell(f"Wrote {output}")

@@ -9,9 +9,9 @@ from layerscope.cli import tell
 from layerscope.cli.options import (
     FILE,
     budget_option,
-    model_option,
     output_option,
     phase_option,
+    reader_options,
     view_options,
 )
 from layerscope.cli.terminal import deliver, enforce_budget, screen, warn_of_loss
@@ -22,7 +22,7 @@ from layerscope.reports.view import format_for
 @click.command("report")
 @click.argument("file", type=FILE)
 @output_option
-@model_option
+@reader_options
 @budget_option
 @view_options
 @phase_option
@@ -30,15 +30,16 @@ def command(
     file: Path,
     output: Path | None,
     model: Path | None,
+    options: dict[str, str],
     format: str | None,
     warmup: Warmup,
     budget: str | None,
     **view: Any,
 ) -> None:
     """Summarise a capture or another tool's profile."""
-    refuse_to_overwrite(output, file, model)
+    refuse_to_overwrite(output, file, model, *map(Path, options.values()))
     format = format or format_for(output)
-    summary = load(file, model=model).summary(warmup=warmup)
+    summary = load(file, model=model, options=options).summary(warmup=warmup)
     warn_of_loss(summary)
     deliver(summary.render(format, **view, **screen(output)), output)
     if output:

@@ -27,7 +27,11 @@ from layerscope.formats.output import unused_path
 @click.command("run")
 @click.argument("model", type=FILE)
 @capture_option
-@click.option("--engine", metavar="E", help="onnxruntime, litert, torch or openvino.  [default: by the file]")
+@click.option(
+    "--engine",
+    metavar="E",
+    help="onnxruntime, litert, torch, openvino or executorch.  [default: by the file]",
+)
 @measuring_options
 @budget_option
 @input_options

@@ -15,9 +15,14 @@ from layerscope.graph import Node
 MOST_PAIRS = 40_000_000
 """Kernels times operators, in one delegated stretch. The table of costs takes four bytes for each."""
 
+LITERT_OP = "litert_op"
+"""The attribute in which another format's node gives LiteRT's name for its operator, as these tables use."""
+
 ACTIVATIONS = {"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"}
 VIEWS = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
 PADS = {"PAD", "PADV2"}
+EPILOGUES = ACTIVATIONS | {"BATCH_NORM", "QUANTIZE"}
+"""Operators that are fused into the one before them."""
 
 _PRODUCTS = {"CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL"}
 _COPIES = {"CONCATENATION", "SPLIT", "SPLIT_V", "PACK", "UNPACK"}
@@ -33,7 +38,7 @@ _OPERATORS_OF = {
     "CLAMP": ACTIVATIONS,
     "CONSTANTPAD": PADS,
     "CONVERT": {"QUANTIZE", "DEQUANTIZE", "CAST"},
-    "CONVOLUTION": {"CONV_2D", "DEPTHWISE_CONV_2D"},
+    "CONVOLUTION": {"CONV_2D", "DEPTHWISE_CONV_2D", "BATCH_NORM"},
     "COPY": _COPIES | VIEWS,
     "COSINE": {"COS"},
     "DECONVOLUTION": {"TRANSPOSE_CONV", "Convolution2DTransposeBias"},
@@ -76,6 +81,10 @@ _GENERIC = {"UNARYELEMENTWISE", "BINARYELEMENTWISE", "NORMALIZE"}
 _USUAL, _LESS_USUAL, _RARE, _UNHEARD_OF, _NEVER = 1, 2, 4, 40, 1 << 20
 
 Costs = NDArray[np.int32]
+
+
+def op_of(operator: Node) -> str:
+    return str(operator.attributes.get(LITERT_OP, operator.op))
 
 
 def kernel_kind(tag: str) -> str:
@@ -135,7 +144,7 @@ def _key(name: str) -> str:
 
 
 def _match_cost(key: str, operator: Node) -> int:
-    if operator.op in _OPERATORS_OF.get(key, ()) or _key(operator.op) == key:
+    if op_of(operator) in _OPERATORS_OF.get(key, ()) or _key(op_of(operator)) == key:
         return 0
     return _RARE if key in _GENERIC and _drop_cost(operator) == _RARE else _NEVER
 
@@ -143,7 +152,7 @@ def _match_cost(key: str, operator: Node) -> int:
 def _drop_cost(operator: Node) -> int:
     if operator.kind.multiplies:
         return _UNHEARD_OF
-    return _USUAL if operator.op in ACTIVATIONS | VIEWS | PADS else _RARE
+    return _USUAL if op_of(operator) in ACTIVATIONS | VIEWS | PADS | {"BATCH_NORM"} else _RARE
 
 
 def _addition_cost(key: str) -> int:

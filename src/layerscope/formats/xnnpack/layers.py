@@ -1,26 +1,23 @@
-"""Builds a model's layers from the profiler's events, as they turn up."""
+"""Builds the layers of a model that runs partly on XNNPACK, as the profiler's events turn up."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from layerscope.backends.litert import alignment
-from layerscope.engine import Layer
 from layerscope.formats.wording import plural, tally
+from layerscope.formats.xnnpack import alignment
 from layerscope.graph import Graph, Node, Work, find_connections, find_served
+from layerscope.records.network import Layer
 
-DELEGATE, BUILTIN = "XNNPACK", "builtin"
+DELEGATE = "XNNPACK"
 
-_INFERRED = (
-    "XNNPACK's kernels are matched to your operators by order and kind. "
-    "For exact names, on slower kernels: --option kernels=builtin"
-)
-_TOO_MANY = "Too many operators to match with XNNPACK's kernels. For names, use --option kernels=builtin."
+_INFERRED = "XNNPACK's kernels are matched to your operators by order and kind."
+_TOO_MANY = "Too many operators to match with XNNPACK's kernels."
 
 
 @dataclass(eq=False, kw_only=True)
 class _Kernel(Node):
-    """What one layer runs: a builtin kernel, or one of XNNPACK's."""
+    """What one layer runs: one of the engine's own kernels, or one of XNNPACK's."""
 
     graph: Graph
     backend: str = DELEGATE
@@ -34,27 +31,40 @@ class _Kernel(Node):
         return self.candidates + sorted(self.fused, key=self.graph.position.__getitem__)
 
 
-class Layers:
-    def __init__(self, graphs: Sequence[Graph], *, delegated: bool) -> None:
-        self._graphs, self._delegated = graphs, delegated
+class DelegatedLayers:
+    def __init__(self, graphs: Sequence[Graph], *, own_backend: str, advice: str = "") -> None:
+        """`own_backend` names the engine's own kernels. `advice` says how to get exact names."""
+        self._graphs, self._own_backend, self._advice = graphs, own_backend, advice
         self._kernels: list[_Kernel] = []
         self._known: dict[tuple[Any, ...], range] = {}
         self._notes: dict[str, None] = {}
         self.work: list[Work] = []
 
     def of_operator(self, subgraph: int, operator: Node) -> int:
-        """The position of an operator that runs on a builtin kernel."""
+        """The position of an operator that runs on one of the engine's own kernels."""
         if (key := (operator,)) not in self._known:
-            graph = self._graphs[subgraph]
-            kernel = _Kernel(
-                graph=graph, name=operator.name, op=operator.op, backend=BUILTIN, candidates=[operator]
-            )
-            self._known[key] = self._add([kernel])
+            position = self.add_call(subgraph, operator, name=operator.name, backend=self._own_backend)
+            self._known[key] = range(position, position + 1)
         return self._known[key][0]
 
-    def of_kernels(self, subgraph: int, tags: Sequence[str], operators: Sequence[Node]) -> range:
-        """The positions of the kernels that run one delegated stretch of operators."""
-        if (key := (subgraph, tuple(operators), *tags)) not in self._known:
+    def add_call(
+        self, subgraph: int, operator: Node, *, name: str, backend: str, fused: Sequence[Node] = ()
+    ) -> int:
+        """Add a layer that is known to run this operator, and return its position."""
+        graph = self._graphs[subgraph]
+        kernel = _Kernel(
+            graph=graph, name=name, op=operator.op, backend=backend, candidates=[operator], fused=list(fused)
+        )
+        return self._add([kernel])[0]
+
+    def of_kernels(
+        self, subgraph: int, tags: Sequence[str], operators: Sequence[Node], call: int = 0
+    ) -> range:
+        """The positions of the kernels that run one delegated stretch of operators.
+
+        `call` tells stretches apart where their operators are unknown.
+        """
+        if (key := (subgraph, call, tuple(operators), *tags)) not in self._known:
             # Only their order is known, so each is taken to feed the next.
             kernels = [
                 _Kernel(
@@ -66,9 +76,11 @@ class Layers:
                 )
                 for at, tag in enumerate(tags)
             ]
-            if fits := len(tags) * len(operators) <= alignment.MOST_PAIRS:
+            if len(tags) * len(operators) > alignment.MOST_PAIRS:
+                self._notes[_TOO_MANY] = None
+            elif operators:
                 _attribute(self._graphs[subgraph], kernels, operators)
-            self._notes[_INFERRED if fits else _TOO_MANY] = None
+                self._notes[_INFERRED] = None
             self._known[key] = self._add(kernels)
         return self._known[key]
 
@@ -82,13 +94,15 @@ class Layers:
         served = ((position[each], position[each.serves]) for each in self._kernels if each.serves)
         # An operator is known to be gone only in a subgraph that ran, and whose kernels were matched.
         ran = set() if _TOO_MANY in self._notes else {kernel.graph for kernel in self._kernels}
-        operators = (each for graph in self._graphs if graph in ran for each in graph.nodes)
+        names = dict.fromkeys(each.name for graph in self._graphs if graph in ran for each in graph.nodes)
+        covered = {"", *(each.name for each in layer_of)}
+        notes = [f"{note} {self._advice}".strip() for note in self._notes]
         return {
             "layers": tuple(map(_layer, self._kernels)),
             "connections": tuple(sorted({*pairs, *((min(pair), max(pair)) for pair in served)})),
-            "removed": tuple(each.name for each in operators if each not in layer_of),
+            "removed": tuple(name for name in names if name not in covered),
             "laid_out": any(kernel.backend == DELEGATE for kernel in self._kernels),
-            "notes": (*self._notes, *self._left_by_delegate()),
+            "notes": (*notes, *self._left_by_delegate()),
         }
 
     def _add(self, kernels: list[_Kernel]) -> range:
@@ -97,14 +111,16 @@ class Layers:
         return range(len(self._kernels) - len(kernels), len(self._kernels))
 
     def _left_by_delegate(self) -> tuple[str, ...]:
-        left = [kernel.op for kernel in self._kernels if kernel.backend == BUILTIN]
-        if not self._delegated or not left:
+        left = [kernel.op for kernel in self._kernels if kernel.backend == self._own_backend]
+        if not left or all(kernel.backend != DELEGATE for kernel in self._kernels):
             return ()
-        return (f"XNNPACK left {plural(len(left), 'operator')} to the builtin kernels: {tally(left)}.",)
+        count = plural(len(left), "operator")
+        return (f"XNNPACK left {count} to the {self._own_backend} kernels: {tally(left)}.",)
 
 
 def _layer(kernel: _Kernel) -> Layer:
-    named = (kernel.serves if isinstance(kernel.serves, _Kernel) else kernel).covers
+    covered = (kernel.serves if isinstance(kernel.serves, _Kernel) else kernel).covers
+    named = [each for each in covered if each.name]
     names = tuple(dict.fromkeys(each.name for each in named))
     only = kernel.candidates[0] if len(kernel.candidates) == 1 else None
     return Layer(
@@ -115,9 +131,15 @@ def _layer(kernel: _Kernel) -> Layer:
         serves=names if kernel.serves else (),
         inferred=kernel.backend == DELEGATE and bool(names),
         label=named[0].label if named else None,
-        module=(named[0].label or names[0]).rpartition("/")[0] if named else None,
+        module=_module(named[0]) if named else None,
         inputs=kernel.graph.tensors_of(only.inputs) if only else (),
         outputs=kernel.graph.tensors_of(only.outputs) if only else (),
+    )
+
+
+def _module(operator: Node) -> str:
+    return (
+        (operator.label or operator.name).rpartition("/")[0] if operator.module is None else operator.module
     )
 
 
@@ -135,11 +157,11 @@ def _attribute(graph: Graph, kernels: list[_Kernel], operators: Sequence[Node]) 
         kernel.candidates = candidates
         home |= dict.fromkeys(candidates, kernel)
     for operator in operators:
-        if operator not in home and operator.op in alignment.ACTIVATIONS:
+        if operator not in home and alignment.op_of(operator) in alignment.EPILOGUES:
             fuse(operator, [home[each] for each in graph.before(operator) if each in home])
     consumers: dict[Node, list[_Kernel]] = {}
     for operator in reversed(operators):
-        if operator not in home and operator.op not in alignment.VIEWS:
+        if operator not in home and alignment.op_of(operator) not in alignment.VIEWS:
             fuse(operator, consumers.get(operator, []))
         hosts = [home[operator]] if operator in home else consumers.get(operator, [])
         for producer in graph.before(operator):

@@ -1,0 +1,1 @@
+"""Names the kernels that XNNPACK reports, for the engines that delegate to it."""
