@@ -143,9 +143,13 @@ def _known_sum(values: Iterable[Number | None]) -> Number | None:
     return sum(known) if known else None
 
 
+def counts_towards_rate(layer: LayerSummary) -> bool:
+    """A layer that is long enough to time, and has no rate, had one that is impossible."""
+    return bool(layer.macs and (layer.gmacs_per_s or layer.too_short))
+
+
 def _rate(layers: list[LayerSummary], basis: Basis) -> float | None:
-    # A layer that is long enough to time, and has no rate, had one that is impossible.
-    counted = [layer for layer in layers if layer.macs and (layer.gmacs_per_s or layer.too_short)]
+    counted = [layer for layer in layers if counts_towards_rate(layer)]
     if not any(layer.gmacs_per_s for layer in counted):
         return None
     time_us = sum(layer.time_us(basis) or 0.0 for layer in counted)

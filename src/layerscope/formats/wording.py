@@ -6,30 +6,30 @@ from collections.abc import Iterable
 UNKNOWN = "–"
 
 
-def significant(value: float) -> str:
-    """Three significant digits, or all of those before the point."""
-    size = abs(float(f"{value:.3g}"))
+def significant(value: float, digits: int = 3) -> str:
+    """So many significant digits, or all of those before the point."""
+    size = abs(float(f"{value:.{digits}g}"))
     if 0 < size < 0.01:
-        return f"{value:.2g}"
-    return f"{value:,.{0 if size >= 100 or not size else 1 if size >= 10 else 2}f}"
+        return f"{value:.{digits - 1}g}"
+    return f"{value:,.{max(digits - len(f'{size // 1:.0f}'), 0) if size else 0}f}"
 
 
-def duration(microseconds: float | None) -> str:
+def duration(microseconds: float | None, digits: int = 3) -> str:
     if microseconds is None:
         return UNKNOWN
     size = abs(microseconds)
     unit, scale = ("s", 1e6) if size >= 999_500 else ("ms", 1e3) if size >= 999.5 else ("µs", 1)
-    return f"{significant(round(microseconds / scale, 2 if scale == 1 else 6))} {unit}"
+    return f"{significant(round(microseconds / scale, digits + (-1 if scale == 1 else 3)), digits)} {unit}"
 
 
-def quantity(value: float | None, unit: str = "") -> str:
+def quantity(value: float | None, unit: str = "", digits: int = 3) -> str:
     """With a decimal prefix: 4.09 GMAC, 12.5 MB."""
     if value is None:
         return UNKNOWN
     for prefix, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if abs(value) >= scale * (1 if unit else 100 if prefix == "k" else 1):
-            return f"{significant(value / scale)} {prefix}{unit}"
-    return f"{f'{value:,.0f}' if float(value).is_integer() else significant(value)} {unit}".rstrip()
+            return f"{significant(value / scale, digits)} {prefix}{unit}"
+    return f"{f'{value:,.0f}' if float(value).is_integer() else significant(value, digits)} {unit}".rstrip()
 
 
 def percent(fraction: float | None) -> str:

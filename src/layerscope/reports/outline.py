@@ -22,7 +22,7 @@ def outline(report: Report) -> Iterator[Element]:
     for network in summary.networks:
         yield from network_elements(network, summary, report.options)
     if summary.scopes:
-        yield _scope_grid(summary.scopes, report.options)
+        yield scope_grid(summary.scopes, report.options)
         yield from _slowest_calls(summary.scopes)
     yield from counter_elements(summary.counters)
     if not (summary.networks or summary.scopes or summary.counters or split):
@@ -44,7 +44,7 @@ def capture_warnings(summary: Summary) -> list[str]:
     return warnings
 
 
-def _scope_grid(scopes: list[ScopeSummary], options: ViewOptions) -> Grid:
+def scope_grid(scopes: list[ScopeSummary], options: ViewOptions) -> Grid:
     shown = options.to_read(scopes)
     titles = ("Calls", "Total", "Self", "Median", "p95", "Max")
     grid = Grid([Column("Scope", "name"), *map(Column, titles)])

@@ -6,7 +6,7 @@ from layerscope.analysis.network_summary import Latency, NetworkSummary, ShapeGr
 from layerscope.formats.wording import UNKNOWN, duration, percent, quantity, significant
 from layerscope.reports.document import Column, Element, Grid, Remark, Row
 
-_FEWEST_FOR_P95 = 20
+FEWEST_FOR_P95 = 20
 _FEWEST_FOR_GROWTH = 5
 _LEAST_SIZE_RATIO = 1.5
 
@@ -36,7 +36,7 @@ def shape_elements(network: NetworkSummary) -> Iterator[Element]:
 
 def supported_percentiles(latency: Latency) -> dict[str, float]:
     """With fewer runs, a percentile is only a point between the slowest two."""
-    percentiles = (("p95", latency.p95_us, 20), ("p99", latency.p99_us, 100))
+    percentiles = (("p95", latency.p95_us, FEWEST_FOR_P95), ("p99", latency.p99_us, 100))
     return {name: time for name, time, fewest in percentiles if latency.count >= fewest}
 
 
@@ -56,7 +56,7 @@ def _cells(group: ShapeGroupSummary, longest: float, among_latencies: bool) -> d
         "runs": f"{group.inferences or 0:,}",
         "time": ("*" if among_latencies and typical and not latency else "") + duration(typical),
         "bar": (typical or 0.0) / longest,
-        "p95": duration(latency.p95_us if latency and latency.count >= _FEWEST_FOR_P95 else None),
+        "p95": duration(latency.p95_us if latency and latency.count >= FEWEST_FOR_P95 else None),
         "share": percent(group.share),
         "macs": quantity(group.macs or None, "MAC"),
         "overhead": overhead(group.overhead_ratio) if group.overhead_ratio else UNKNOWN,

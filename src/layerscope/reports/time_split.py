@@ -41,13 +41,15 @@ def time_split_elements(summary: Summary, options: ViewOptions) -> Iterator[Elem
             grid.rows.append(_row(title, "", time_us, split))
             grid.rows.extend(_part_rows(parts, listed, split))
     yield grid
-    start_up = {"imports": split.imports_us, "loading models and layerscope's own work": split.profiler_us}
-    if left_out := [f"{duration(time_us)} of {what}" for what, time_us in start_up.items() if time_us]:
-        yield Remark(f"Not counted: {'; '.join(left_out)}.", "quiet")
-    if split.took_gil:
-        yield Remark(_TOOK_GIL, "quiet")
+    yield from (Remark(text, "quiet") for text in split_caveats(split))
     if any(call.depth for call in summary.call_tree):
         yield _tree(summary.call_tree, split, options)
+
+
+def split_caveats(split: TimeSplit) -> list[str]:
+    start_up = {"imports": split.imports_us, "loading models and layerscope's own work": split.profiler_us}
+    left_out = [f"{duration(time_us)} of {what}" for what, time_us in start_up.items() if time_us]
+    return [f"Not counted: {'; '.join(left_out)}."] * bool(left_out) + [_TOOK_GIL] * split.took_gil
 
 
 def is_worth_showing(split: TimeSplit) -> bool:

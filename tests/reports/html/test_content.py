@@ -60,7 +60,7 @@ def report_named(name):
     more = [Track(id=0, name=name), Label(id=0, text=name), Loss(events=2, reason=name), Note(text=name)]
     items = network_items(layers, runs=6, name=name, notes=(name,), settings={name: name})
     recording = build_capture(name, [*items, *more])
-    finding = Finding(id="test", message=name, evidence=name, next_step=name, layers=(name,))
+    finding = Finding(id="test", message=name, evidence=name, next_step=name, positions=(0, 1, 2))
     return Report(replace(summarise(recording), findings=[finding]), recording)
 
 

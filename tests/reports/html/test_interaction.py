@@ -97,13 +97,13 @@ def test_the_table_sorts_searches_and_groups(page):
     search.fill("node_23")
     assert column(page, "name") == ["/stage1/block5/Add"]
     search.fill("no such layer")
-    expect(page.locator(".count")).to_have_text("Nothing matches")
+    expect(page.locator(".count")).to_have_text("No layer matches.")
     search.fill("")
 
     for grouping, first, count in [
         ("Operator", "MatMul", 4),
         ("Source", SLOWEST, 15),
-        ("Module", "stage0/block0", 6),
+        ("Module", "stage0", 2),
         ("Backend", "Cpu", 2),
     ]:
         page.get_by_role("radio", name=grouping).check()

@@ -15,7 +15,8 @@ from layerscope.records.directory import RUNTIME_CATEGORY
 from layerscope.records.network import Layer
 from layerscope.records.tables import KERNELS, SAMPLES, SCOPES, make_table
 from layerscope.reports.html import thinning, timeline
-from layerscope.reports.html.graph import graph
+from layerscope.reports.html.graph import graph, heat_of
+from layerscope.reports.html.layer_details import distinct_labels
 from layerscope.reports.html.module_map import module_map
 from layerscope.reports.html.palette import layer_colours
 from layerscope.reports.html.tiling import tile
@@ -28,6 +29,7 @@ def summarised(layers):
 
 
 TWENTY = summarised(block_layers(20))
+LABELS = distinct_labels(TWENTY)
 EDGES = st.lists(st.tuples(st.integers(0, 19), st.integers(0, 19)), min_size=1, max_size=60)
 
 
@@ -41,29 +43,28 @@ def unpacked(row, name):
 
 @given(EDGES)
 def test_any_graph_even_with_cycles_keeps_its_edges_and_no_nodes_overlap(edges):
-    drawn = graph(replace(TWENTY, connections=tuple(edges)))
+    drawn = graph(replace(TWENTY, connections=tuple(edges)), LABELS)
     (width, height), (right, bottom) = drawn["size"], drawn["bounds"]
     assert {(a, b) for a, b, _ in drawn["edges"]} == {(a, b) for a, b in edges if a != b}
-    assert all(0 < x < right and 0 < y < bottom for x, y, _ in drawn["nodes"])
-    for (x, y, _), (u, v, _) in itertools.combinations(drawn["nodes"], 2):
+    assert all(0 < x < right and 0 < y < bottom for x, y in drawn["nodes"])
+    for (x, y), (u, v) in itertools.combinations(drawn["nodes"], 2):
         assert abs(x - u) > width or abs(y - v) > height
 
 
 @given(EDGES, st.permutations(range(20)))
 def test_edges_run_from_the_foot_of_the_producer_to_the_head_of_the_consumer(edges, order):
     acyclic = tuple((order[min(edge)], order[max(edge)]) for edge in edges)
-    drawn = graph(replace(TWENTY, connections=acyclic))
+    drawn = graph(replace(TWENTY, connections=acyclic), LABELS)
     half = drawn["size"][1] // 2
     for a, b, path in drawn["edges"]:
-        (x, y, _), (u, v, _) = drawn["nodes"][a], drawn["nodes"][b]
+        (x, y), (u, v) = drawn["nodes"][a], drawn["nodes"][b]
         assert path.startswith(f"M{x} {y + half}")
         assert path.endswith(f"V{v - half}")
         assert v > y or u > x
 
 
 def test_the_slowest_layer_is_the_hottest():
-    heat = [node[2] for node in graph(TWENTY)["nodes"]]
-    assert heat == np.minimum(layer_ns(20) * 7 // layer_ns(20).max(), 6).tolist()
+    assert heat_of(TWENTY)["steps"] == np.minimum(layer_ns(20) * 7 // layer_ns(20).max(), 6).tolist()
 
 
 def tree(boxes):
@@ -77,7 +78,7 @@ def leaves(boxes):
 @given(st.lists(st.text("ab/.", max_size=30), min_size=1, max_size=12))
 def test_the_module_map_holds_every_layer_once(names):
     network = summarised(Layer(name=name) for name in names)
-    boxes = leaves(module_map(network, layer_colours(network)))
+    boxes = leaves(module_map(network, layer_colours(network), distinct_labels(network)))
     assert sorted(index for box in boxes for index in box.layers) == list(range(len(names)))
     assert sum(box.share for box in boxes) == pytest.approx(1)
 
@@ -86,7 +87,7 @@ def test_a_module_that_is_nearly_all_one_thing_has_no_heading():
     names = ["/net/block/a/Conv", "/net/block/b/dense/MatMul", "/net/block/b/dense/Add", "head"]
     items = network_items(tuple(Layer(name=name) for name in names), times=[4000, 4000, 100, 900])
     network = capture_of(items).summary().networks[0]
-    block, head = module_map(network, layer_colours(network))
+    block, head = module_map(network, layer_colours(network), distinct_labels(network))
     dense = {"b/dense/MatMul": {}, "b/dense/Add": {}}
     assert tree([block, head]) == {"net/block": {"b/dense": dense, "a/Conv": {}}, "head": {}}
     assert (block.headed, block.children[0].headed) == (True, False)
@@ -141,12 +142,12 @@ def test_a_large_timeline_keeps_whole_first_and_slowest_runs_and_statistics_cove
     assert 50 < len(starts) <= 100
     assert len(starts) % 8 == 0
     assert f"{len(starts)} of 1,600 layer calls" in drawn["notes"][0]
-    for name, (start, duration) in drawn["landmarks"]["0"].items():
+    for name, (start, duration, _) in drawn["landmarks"]["0"].items():
         assert start in unpacked(runs, "start")
         assert start - 2 in unpacked(scopes, "start")
         assert name == "First" or np.count_nonzero((starts > start) & (starts < start + duration)) == 8
     assert drawn["landmarks"]["0"]["Slowest"][1] == (3 * layer_ns(8).sum() + 1000) / 1000
-    assert data["networks"]["0"]["layers"][0]["figures"]["Calls"] == ["200"]
+    assert data["networks"]["0"]["groups"][0]["figures"][0]["figures"]["Calls"] == ["200"]
 
 
 def test_one_run_too_large_for_the_timeline_keeps_its_longest_calls(monkeypatch):
@@ -161,8 +162,16 @@ def test_too_many_tracks_and_too_deep_a_nest_are_announced():
     deep = make_table(SCOPES, start=100 + np.arange(30), duration=1000 - 2 * np.arange(30))
     drawn = timeline_of([Label(id=0, text="step"), wide, deep])
     assert len(drawn["tracks"][0]["rows"]) == timeline.DEEPEST
+    assert drawn["tracks"][-1]["name"] == "5 other tracks"
+    assert unpacked(drawn["tracks"][-1]["rows"][0], "duration").tolist() == [
+        0.002,
+        0.003,
+        0.004,
+        0.005,
+        0.006,
+    ]
     assert drawn["notes"] == [
-        "The 40 busiest of 45 tracks are shown.",
+        "The 40 busiest of 45 tracks have a lane each. The rest share one.",
         "Spans nested more than 16 deep are left out.",
     ]
 

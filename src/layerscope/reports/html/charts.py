@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.runs import Runs
 from layerscope.formats.wording import duration, plural, significant
@@ -15,10 +16,10 @@ from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import paint
 from layerscope.reports.html.thinning import extremes, histogram_edges
 
-_MOST_POINTS = 1500
+MOST_POINTS = 1500
 _MOST_BINS = 40
 _WIDEST_LINEAR_RANGE = 8
-_MARGIN = {"t": 36, "r": 16, "b": 52, "l": 64}
+MARGIN = {"t": 36, "r": 16, "b": 52, "l": 64}
 """Enough for the usual labels: plotly draws a chart twice if it has to widen a margin."""
 _RUN_STYLES = {
     "Warm-up, left out": ("--warm", "x-thin"),
@@ -33,36 +34,41 @@ def time_unit(microseconds: float) -> tuple[str, float]:
     return unit, {"s": 1e6, "ms": 1e3}.get(unit, 1.0)
 
 
+def time_axis(times_us: Floats, typical_us: float) -> Json:
+    """In the unit of the typical time, and logarithmic if a few times are far above that."""
+    unit, scale = time_unit(typical_us)
+    if times_us.max() > _WIDEST_LINEAR_RANGE * typical_us and times_us.min() > 0:
+        return log_axis(times_us.min() / scale, times_us.max() / scale, f" {unit}")
+    return {"ticksuffix": f" {unit}", "rangemode": "tozero"}
+
+
 def run_by_run(runs: Runs) -> Json:
     times = runs.every["duration"] / 1000
-    unit, scale = time_unit(float(np.median(times)))
+    scale = time_unit(float(np.median(times)))[1]
     warm, profiled = runs.is_warmup, runs.every["profiled"]
     traces, drawn = [], 0
     for name, chosen in zip(_RUN_STYLES, (warm, ~warm & ~profiled, ~warm & profiled), strict=True):
         positions = np.flatnonzero(chosen)
-        positions = positions[extremes(times[positions], _MOST_POINTS // 2)]
+        positions = positions[extremes(times[positions], MOST_POINTS // 2)]
         drawn += len(positions)
         if len(positions):
-            traces.append(_run_points(name, runs, positions.tolist(), scale, crowded=len(times) > 300))
-    y_axis: Json = {"ticksuffix": f" {unit}", "rangemode": "tozero"}
-    if times.max() > _WIDEST_LINEAR_RANGE * np.median(times) and times.min() > 0:
-        y_axis = _log_axis(times.min() / scale, times.max() / scale, f" {unit}")
+            traces.append(run_points(name, runs, positions.tolist(), scale, crowded=len(times) > 300))
     x_axis = {"title": {"text": "Run"}, "showgrid": False, "tickformat": ",d"}
     opening = int(np.argmin(np.append(warm, False)))
     shade = {"type": "rect", "x0": 0.5, "x1": opening + 0.5, "yref": "paper", "y0": 0, "y1": 1}
     shade |= {"fillcolor": paint("--wash"), "line": {"width": 0}, "layer": "below"}
     layout = {
         "xaxis": x_axis | ({"dtick": 1} if len(times) < 10 else {}),
-        "yaxis": y_axis,
+        "yaxis": time_axis(times, float(np.median(times))),
         "shapes": [shade] if opening else [],
-        "margin": _MARGIN,
+        "margin": MARGIN,
         "showlegend": True,
     }
     note = f"Of {len(times):,} runs, the fastest and slowest of each stretch are drawn. "
     return {"data": traces, "layout": layout, "note": note if drawn < len(times) else ""}
 
 
-def _run_points(name: str, runs: Runs, positions: list[int], scale: float, crowded: bool) -> Json:
+def run_points(name: str, runs: Runs, positions: list[int], scale: float, crowded: bool) -> Json:
     colour, symbol = _RUN_STYLES[name]
     rows = runs.every[positions]
     times = rows["duration"] / 1000
@@ -79,7 +85,7 @@ def _run_points(name: str, runs: Runs, positions: list[int], scale: float, crowd
         "tips": [
             [f"Run {at + 1:,}", name, duration(time)] for at, time in zip(positions, times, strict=True)
         ],
-        "runs": np.c_[rows["start"] / 1000, times].tolist(),
+        "runs": np.c_[rows["start"] / 1000, times, rows["track"]].tolist(),
     }
 
 
@@ -117,7 +123,7 @@ def latency_distribution(runs: Runs) -> Json:
         "yaxis2": count_axis | {"domain": [0.55, 1]},
         "legend": {"traceorder": "reversed"},
         "bargap": 0.1,
-        "margin": _MARGIN,
+        "margin": MARGIN,
         "showlegend": True,
     }
     slowest = duration(max(times.max() for times in kinds.values()))
@@ -136,7 +142,7 @@ def rated_layers(network: NetworkSummary) -> list[tuple[int, float, float]]:
 
 def efficiency(network: NetworkSummary, colours: list[str]) -> Json:
     rated = sorted(rated_layers(network), key=lambda each: -(network.layers[each[0]].share or 0.0))
-    drawn = rated[:_MOST_POINTS]
+    drawn = rated[:MOST_POINTS]
     indices, intensity, rate = map(list, zip(*drawn, strict=True))
     shares = [network.layers[index].share or 0.0 for index in indices]
     trace = {
@@ -148,6 +154,7 @@ def efficiency(network: NetworkSummary, colours: list[str]) -> Json:
             "color": [paint(colours[index]) for index in indices],
             "size": [round(7 + 19 * math.sqrt(share / (shares[0] or 1)), 1) for share in shares],
             "opacity": 0.85,
+            "line": {"color": paint("--card"), "width": 1},
         },
         "layers": [[index] for index in indices],
         "notes": [f"{significant(y)} GMAC/s at {significant(x)} MACs per byte" for _, x, y in drawn],
@@ -161,17 +168,17 @@ def efficiency(network: NetworkSummary, colours: list[str]) -> Json:
     }
     caption |= {"xref": "paper", "x": 0.005, "y": math.log10(max(rate)), "yanchor": "bottom", "yshift": 1}
     layout = {
-        "xaxis": _log_axis(min(intensity), max(intensity)) | {"title": {"text": "MACs per byte"}},
-        "yaxis": _log_axis(min(rate), max(rate)) | {"title": {"text": "GMAC/s"}},
+        "xaxis": log_axis(min(intensity), max(intensity)) | {"title": {"text": "MACs per byte"}},
+        "yaxis": log_axis(min(rate), max(rate)) | {"title": {"text": "GMAC/s"}},
         "shapes": [best],
         "annotations": [caption],
-        "margin": _MARGIN | {"t": 8},
+        "margin": MARGIN | {"t": 8},
     }
-    note = f"The {_MOST_POINTS:,} slowest of {len(rated):,} layers. " if len(rated) > _MOST_POINTS else ""
+    note = f"The {MOST_POINTS:,} slowest of {len(rated):,} layers. " if len(rated) > MOST_POINTS else ""
     return {"data": [trace], "layout": layout, "note": note, "colours": sorted({colours[i] for i in indices})}
 
 
-def _log_axis(low: float, high: float, suffix: str = "") -> Json:
+def log_axis(low: float, high: float, suffix: str = "") -> Json:
     """Ticks spelled in full: plotly's own label 20 and 200 alike as "2"."""
     start, end = math.log10(low) - 0.15, math.log10(high) + 0.15
     steps = (1,) if end - start > 4 else (1, 2, 5) if end - start > 1.2 else (1, 1.5, 2, 3, 5, 7)

@@ -1,9 +1,11 @@
 """The counters under the timeline: which are shown, and the samples of each."""
 
+import math
 from functools import cache
 
 import numpy as np
 
+from layerscope.formats.wording import significant
 from layerscope.records import system_counters
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import CounterKind, Series
@@ -17,6 +19,7 @@ from layerscope.reports.units import spelled_out, with_units
 MOST_SAMPLES = 60_000
 MOST_COUNTERS = 48
 _FEW_CHANGES = 5
+_MOST_EXTRA_DIGITS, _LARGEST_IN_FULL = 6, 1e15
 
 _Counter = tuple[Series, Table]
 
@@ -30,7 +33,11 @@ def counter_lanes(capture: CaptureData, origin: int) -> tuple[list[Json], list[s
     notes = [f"{len(shown)} of {len(counters):,} counters are shown."] if len(shown) < len(counters) else []
     if any(len(samples) > most for _, samples in shown):
         notes.append("Long counters show the lowest and highest sample of each stretch.")
-    lanes = [_lane(series, samples[extremes(samples["value"], most)], origin) for series, samples in shown]
+    several_processes = len({series.pid for series, _ in shown} - {None}) > 1
+    lanes = [
+        _lane(series, samples[extremes(samples["value"], most)], origin, several_processes)
+        for series, samples in shown
+    ]
     return lanes, notes
 
 
@@ -57,14 +64,25 @@ def _says_nothing(series: Series, samples: Table) -> bool:
     return _is_built_in(series) and not samples["value"].any()
 
 
-def _lane(series: Series, samples: Table, origin: int) -> Json:
-    values, spell = samples["value"] * series.multiplier, cache(lambda value: with_units(value, series.units))
+def _reading(value: float, units: str | None, spread: float) -> str:
+    """With enough digits to follow a counter that moves only by `spread`."""
+    has_symbol = units and not spelled_out(units)
+    if not has_symbol and value.is_integer() and abs(value) < _LARGEST_IN_FULL:
+        return f"{value:,.0f}"
+    digits = 3 + min(int(math.log10(max(abs(value) / spread, 1))), _MOST_EXTRA_DIGITS) if spread else 3
+    return with_units(value, units, digits) if has_symbol else significant(value, digits)
+
+
+def _lane(series: Series, samples: Table, origin: int, with_process: bool) -> Json:
+    values = samples["value"] * series.multiplier
     low, high = float(values.min()), float(values.max())
+    spell = cache(lambda value: _reading(value, series.units, high - low))
+    name = series.name if series.core is None else f"{series.name} [{series.core}]"
     delta = series.kind is CounterKind.DELTA
     words = " ".join(filter(None, (spelled_out(series.units), "per sample" if delta else "")))
     spread = spell(low) if low == high else f"{spell(low)} to {spell(high)}"
     return {
-        "name": series.name if series.core is None else f"{series.name} [{series.core}]",
+        "name": f"{name} · pid {series.pid}" if with_process and series.pid else name,
         "category": series.category,
         "units": words,
         "range": f"{spread} {words}".rstrip(),

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from layerscope.analysis.network_summary import NetworkSummary
+from layerscope.analysis.shortening import shortened_together
 from layerscope.formats.wording import duration
 from layerscope.reports.html.page import Json
-from layerscope.reports.html.palette import HEAT_STEPS
+from layerscope.reports.html.palette import heat_step
 
 MOST_NODES = 20_000
 
 _WIDTH, _HEIGHT, _GAP, _PITCH = 132, 36, 12, 54
+_LONGEST_LABEL = 22
 _LANE = 12
 """The room for an edge that passes a rank."""
 _GUTTER = 36
@@ -44,7 +46,7 @@ class _Column:
     right: float
 
 
-def graph(network: NetworkSummary) -> Json:
+def graph(network: NetworkSummary, labels: list[str]) -> Json:
     count = len(network.layers)
     edges = sorted({(a, b) for a, b in network.connections if a != b and 0 <= min(a, b) <= max(a, b) < count})
     rank = _assign_ranks(count, edges)
@@ -52,27 +54,29 @@ def graph(network: NetworkSummary) -> Json:
     ranks = _place(rank, sorted(near))
     columns = _fold(ranks)
     column_of = [column for column in columns for _ in column.ranks]
-    times = [layer.time_us(network.basis) or 0.0 for layer in network.layers]
-    slowest = max(times)
     return {
         "size": [_WIDTH, _HEIGHT],
         "bounds": [columns[-1].right, max(len(column.ranks) for column in columns) * _PITCH],
-        "nodes": [
-            [*_point(ranks, column_of, index, rank[index]), _heat(times[index], slowest)]
-            for index in range(count)
-        ],
+        "nodes": [_point(ranks, column_of, index, rank[index]) for index in range(count)],
+        "labels": shortened_together(labels, _LONGEST_LABEL),
         "edges": [
             [a, b, _path(ranks, column_of, rank, (a, b)) if (a, b) in near else None] for a, b in edges
         ],
         "hidden": len(edges) - len(near),
-        "steps": HEAT_STEPS,
-        "slowest": times.index(slowest),
-        "scale": duration(slowest) if slowest > 0 else None,
     }
 
 
-def _heat(time: float, slowest: float) -> int:
-    return min(int(max(time, 0.0) / slowest * HEAT_STEPS), HEAT_STEPS - 1) if slowest > 0 else 0
+def heat_of(network: NetworkSummary) -> Json:
+    """The nodes' colours, which unlike their places differ between shape groups."""
+    in_ticks = network.has_only_ticks
+    times = [(layer.ticks if in_ticks else layer.time_us(network.basis)) or 0.0 for layer in network.layers]
+    slowest = max(times)
+    scale = f"{slowest:,.0f} ticks" if in_ticks else duration(slowest)
+    return {
+        "steps": [heat_step(time, slowest) for time in times],
+        "slowest": times.index(slowest),
+        "scale": scale if slowest > 0 else None,
+    }
 
 
 def _assign_ranks(count: int, edges: list[Edge]) -> list[int]:

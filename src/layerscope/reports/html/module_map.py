@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.reports.html.palette import OTHER
 from layerscope.reports.html.tiling import Rectangle, tile
-from layerscope.reports.layer_grid import layer_label
 
 _SMALLEST_SHARE = 0.0015
 """Smaller boxes could not be seen, so each module's are drawn as one."""
@@ -25,7 +24,8 @@ class Box:
     name: str
     layers: list[int]
     share: float
-    time_us: float
+    time_us: float | None
+    """None if the layers were timed in ticks."""
     colour: str = OTHER
     children: list["Box"] = field(default_factory=list)
     headed: bool = True
@@ -33,13 +33,15 @@ class Box:
     """For each kind of window, where it is in its parent, as fractions."""
 
 
-def module_map(network: NetworkSummary, colours: list[str]) -> list[Box]:
+def module_map(network: NetworkSummary, colours: list[str], labels: list[str]) -> list[Box]:
     """The outermost boxes, largest first."""
     paths = [_path(layer.module)[:_DEEPEST] for layer in network.layers]
     leaves = [
-        Box(_own_name(layer_label(layer), layer.module), [index], layer.share, time, colours[index])
-        for index, layer in enumerate(network.layers)
-        if layer.share and (time := layer.time_us(network.basis) or 0.0) > 0
+        Box(
+            _own_name(label, layer.module), [index], layer.share, layer.time_us(network.basis), colours[index]
+        )
+        for index, (layer, label) in enumerate(zip(network.layers, labels, strict=True))
+        if layer.share and layer.share > 0
     ]
     boxes = _nest(leaves, paths, 0)
     for window, (width, height) in _WINDOWS.items():
@@ -58,7 +60,7 @@ def _nest(leaves: list[Box], paths: list[list[str]], depth: int) -> list[Box]:
 
 
 def _module(name: str, children: list[Box]) -> Box:
-    """A heading takes room, so a module that is nearly all one thing lends that its name instead."""
+    """If one child takes nearly all the time, put the module's name before its children's, to save space."""
     module = _merged(name, children, children)
     if children[0].share >= _DOMINANT * module.share:
         module.headed = False
@@ -79,7 +81,7 @@ def _merged(name: str, parts: list[Box], children: list[Box]) -> Box:
         name,
         [index for part in parts for index in part.layers],
         sum(part.share for part in parts),
-        sum(part.time_us for part in parts),
+        sum(part.time_us or 0.0 for part in parts) or None,
         colours.pop() if len(colours) == 1 else OTHER,
         children,
     )
@@ -107,4 +109,6 @@ def _path(module: str | None) -> list[str]:
 def _own_name(name: str, module: str | None) -> str:
     """Its box is inside its module's, which already has the start of the name."""
     before, found, after = name.partition(module) if module else ("", "", "")
+    if found and not before and after.startswith(" (") and after.endswith(")"):
+        return after[2:-1]  # Only the operator is its own.
     return before.rstrip("/") + after[1:] if found and after[:1] in ("/", ".") else name

@@ -1,13 +1,16 @@
 """The first screen: headline figures, time by operator, and findings."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
+from layerscope.analysis.generation.summary import Generation
 from layerscope.analysis.grouping import Group
 from layerscope.analysis.network_summary import NetworkSummary
+from layerscope.analysis.shape_groups import Phase
 from layerscope.analysis.shortening import shortened
-from layerscope.analysis.summary import Finding, Summary
-from layerscope.formats.wording import UNKNOWN, duration, percent, plural, quantity
-from layerscope.reports.html.palette import OPERATOR_COLOURS, OTHER
+from layerscope.analysis.summary import Summary
+from layerscope.formats.wording import UNKNOWN, duration, percent, plural, quantity, significant
+from layerscope.reports.html.palette import OTHER
 from layerscope.reports.layer_grid import layer_label
 from layerscope.reports.shape_grid import overhead, supported_percentiles
 
@@ -26,39 +29,35 @@ class OperatorShare:
     name: str
     colour: str
     share: float
-    time_us: float
+    time_us: float | None
     layers: list[int]
 
 
-def tiles(network: NetworkSummary) -> list[Tile]:
+def tiles(network: NetworkSummary, generation: Generation | None, phase: Phase | None) -> list[Tile]:
     candidates = (_latency, _spread, _overhead, _layer_time, _work, _start_up, _slowest_layer)
-    return [tile for make in candidates if (tile := make(network))][:_MOST_TILES]
+    if not generation:
+        return [tile for make in candidates if (tile := make(network))][:_MOST_TILES]
+    # A latency over both phases would describe neither.
+    of_a_pass = [replace(_latency(network), label=f"{phase.capitalize()} pass")] if phase else []
+    later = filter(None, (_layer_time(network), _overhead(network), _start_up(network)))
+    return [*_generation_tiles(generation), *of_a_pass, *later][:_MOST_TILES]
 
 
-def operator_shares(groups: list[Group]) -> list[OperatorShare]:
+def operator_shares(groups: list[Group], colours: list[str]) -> list[OperatorShare]:
     """The operators that have a colour, and then the rest as one."""
-    timed = [group for group in groups if group.share]
-    parts = [(group.name, colour, [group]) for colour, group in zip(OPERATOR_COLOURS, timed, strict=False)]
-    if rest := timed[len(parts) :]:
+    timed = [(colours[group.layers[0]], group) for group in groups if group.share]
+    parts = [(group.name, colour, [group]) for colour, group in timed if colour != OTHER]
+    if rest := [group for colour, group in timed if colour == OTHER]:
         parts.append((rest[0].name if len(rest) == 1 else f"{len(rest):,} others", OTHER, rest))
     return [
         OperatorShare(
             name,
             colour,
             sum(group.share or 0.0 for group in members),
-            sum(group.time_us or 0.0 for group in members),
+            sum(group.time_us or 0.0 for group in members) or None,
             [index for group in members for index in group.layers],
         )
         for name, colour, members in parts
-    ]
-
-
-def findings_of(network: NetworkSummary, findings: list[Finding]) -> list[tuple[Finding, list[int]]]:
-    """Those about this network or the whole capture, each with the positions of the layers that it names."""
-    return [
-        (finding, _positions(network, set(finding.layers)))
-        for finding in findings
-        if finding.network in (None, network.label)
     ]
 
 
@@ -78,9 +77,17 @@ def machine_facts(summary: Summary) -> list[tuple[str, str]]:
     return [(label, str(value)) for label, value in facts.items() if value]
 
 
-def _positions(network: NetworkSummary, names: set[str]) -> list[int]:
-    by_engine_name = [index for index, layer in enumerate(network.layers) if layer.name in names]
-    return by_engine_name or [i for i, layer in enumerate(network.layers) if layer.own_names[0] in names]
+def _generation_tiles(generation: Generation) -> Iterator[Tile]:
+    def rate(tokens_per_s: float | None) -> str:
+        return f", {significant(tokens_per_s)} tokens/s" if tokens_per_s else ""
+
+    if first := generation.first_token:
+        yield Tile("First token", duration(first.median_us), f"median of {plural(first.count, 'request')}")
+    if later := generation.per_token:
+        yield Tile("Per token", duration(later.median_us), f"median{rate(generation.decode_tokens_per_s)}")
+        if generation.outside_us is not None and later.mean_us:
+            share = percent(generation.outside_us / later.mean_us)
+            yield Tile("Outside the model", share, f"{duration(generation.outside_us)} a token")
 
 
 def _latency(network: NetworkSummary) -> Tile:
@@ -113,6 +120,9 @@ def _overhead(network: NetworkSummary) -> Tile | None:
 
 
 def _layer_time(network: NetworkSummary) -> Tile | None:
+    if network.has_only_ticks:
+        ticks = sum(layer.ticks or 0 for layer in network.layers)
+        return Tile("In layers", f"{ticks:,.0f}", f"ticks, in {plural(len(network.layers), 'layer')}")
     times = [time for layer in network.layers if (time := layer.time_us(network.basis)) is not None]
     if not times:
         return None
@@ -145,6 +155,5 @@ def _slowest_layer(network: NetworkSummary) -> Tile | None:
     slowest = max(network.layers, key=lambda layer: layer.share or 0.0, default=None)
     if not slowest or not slowest.share:
         return None
-    return Tile(
-        "Slowest layer", duration(slowest.time_us(network.basis)), shortened(layer_label(slowest), 28)
-    )
+    value = percent(slowest.share) if network.has_only_ticks else duration(slowest.time_us(network.basis))
+    return Tile("Slowest layer", value, shortened(layer_label(slowest), 28))

@@ -17,11 +17,13 @@ from plotly.offline import get_plotlyjs
 
 from layerscope.formats import wording
 from layerscope.reports.document import Element
+from layerscope.reports.html.palette import HEAT_STEPS
+from layerscope.reports.html.thinning import LANDMARKS
 
 Json = dict[str, Any]
 
-_SHARED_SCRIPTS = ("dom", "theme", "tooltip", "selection", "charts", "table")
-_STYLES = ("theme", "page", "views", "module_map")
+_SHARED_SCRIPTS = ("dom", "theme", "tooltip", "selection", "sums", "charts", "table")
+_STYLES = ("theme", "page", "views", "module_map", "maps")
 _MODULE_SYNTAX = re.compile(r"^import .*\n|^export ", re.MULTILINE)
 
 
@@ -69,6 +71,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters |= {"duration": wording.duration, "percent": wording.percent}
     templates.filters["kind"] = lambda block: type(block).__name__
+    templates.globals |= {"HEAT_STEPS": HEAT_STEPS, "LANDMARKS": LANDMARKS}
     return templates
 
 

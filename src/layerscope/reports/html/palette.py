@@ -2,7 +2,6 @@
 
 from layerscope.analysis.grouping import group_layers
 from layerscope.analysis.network_summary import NetworkSummary
-from layerscope.reports.html.page import Json
 
 OPERATOR_COLOURS = tuple(f"--op-{rank}" for rank in range(1, 7))
 OTHER = "--op-other"
@@ -18,6 +17,10 @@ def layer_colours(network: NetworkSummary) -> list[str]:
     return colours
 
 
-def paint(colour: str) -> Json:
+def heat_step(time: float, slowest: float) -> int:
+    return min(int(max(time, 0.0) / slowest * HEAT_STEPS), HEAT_STEPS - 1) if slowest > 0 else 0
+
+
+def paint(colour: str) -> dict[str, str]:
     """Stands for a colour in a chart. The script puts in the current theme's value."""
     return {"paint": colour}

@@ -10,18 +10,22 @@ from layerscope.analysis.summary import Summary
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.lookup import Column
 from layerscope.records.tables import Table
+from layerscope.reports.html.layer_details import distinct_labels
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import layer_colours
-from layerscope.reports.layer_grid import layer_label
 
 _RUN_KINDS = (("Plain run", "--run"), ("Profiled run", "--run-profiled"), ("Warm-up run", "--run-warm"))
 _WARM_UP = 2
 
 
 class SpanNames:
-    def __init__(self, capture: CaptureData, summary: Summary, runs: list[Runs]) -> None:
+    def __init__(
+        self, capture: CaptureData, summary: Summary, runs: list[Runs], with_views: set[int]
+    ) -> None:
+        self._with_views = with_views
         self.entries: list[Json] = []
         self._labels, self._networks, self._runs = capture.labels, summary.networks, runs
+        self._layer_labels = cache(lambda network: distinct_labels(summary.networks[network]))
         self._colours = cache(lambda network: layer_colours(summary.networks[network]))
 
     def scopes(self, scopes: Table) -> Column:
@@ -37,7 +41,7 @@ class SpanNames:
                 "text": f"{self._networks[network].label} · {text.lower()}",
                 "kind": "Inference",
                 "colour": colour,
-            }
+            } | self._link(network=network)
 
         kinds = inferences["profiled"].astype(np.int64)
         for network, runs in enumerate(self._runs):
@@ -49,7 +53,8 @@ class SpanNames:
     def modules(self, bands: Table, names: list[str], which: Column) -> Column:
         def describe(network: int, module: int) -> Json:
             laid_out = self._networks[network].laid_out
-            return {"text": names[module], "kind": "Module", "colour": "--band", "laidOut": laid_out}
+            entry = {"text": names[module], "kind": "Module", "colour": "--band", "laidOut": laid_out}
+            return entry | self._link(network=network)
 
         return self._add(describe, bands["network"], which)
 
@@ -66,13 +71,16 @@ class SpanNames:
     def _layer(self, network: int, index: int) -> Json:
         layer = self._networks[network].layers[index]
         return {
-            "text": layer_label(layer),
+            "text": self._layer_labels(network)[index],
             "kind": layer.op or "Layer",
             "colour": self._colours(network)[index],
-            "network": network,
-            "layer": index,
+            "isLayer": True,
             "laidOut": self._networks[network].laid_out,
-        }
+        } | self._link(network=network, layer=index)
+
+    def _link(self, **target: int) -> Json:
+        """What a click on the span chooses: nothing, if the page has no views of its network."""
+        return target if target["network"] in self._with_views else {}
 
     def _add(self, describe: Callable[..., Json], *keys: Column) -> Column:
         distinct, which = np.unique(np.column_stack(keys), axis=0, return_inverse=True)

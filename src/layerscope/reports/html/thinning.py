@@ -4,8 +4,11 @@ import numpy as np
 
 from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.runs import Runs
-from layerscope.records.lookup import Column
+from layerscope.records.lookup import NOT_FOUND, Column, find
 from layerscope.records.tables import Table
+
+LANDMARKS = ("First", "Typical", "Slowest", "Slowest after warm-up", "Slowest profiled")
+"""Each of the last two is offered only if it is another run than the one before it."""
 
 
 def extremes(values: Column, most: int) -> Column:
@@ -28,28 +31,35 @@ def histogram_edges(values: Floats, bins: int) -> Floats:
 
 
 def landmarks(runs: Runs) -> dict[str, Table]:
-    """The runs worth a look, best first in each table. Those with layer times are preferred."""
+    """The runs worth a look, best first in each table. A typical run has layer times, if any does."""
     settled = next((each for each in (runs.profiled, runs.plain) if len(each)), runs.every)
     if not len(settled):
         return {}
     duration = settled["duration"]
-    return {
+    found = {
         "First": runs.every,
         "Typical": settled[np.argsort(np.abs(duration - np.median(duration)), kind="stable")],
-        "Slowest": settled[np.argsort(-duration, kind="stable")],
     }
+    slowest_of = (runs.every, runs.every[~runs.is_warmup], runs.profiled)
+    named = None
+    for name, table in zip(LANDMARKS[2:], slowest_of, strict=True):
+        table = table[np.argsort(-table["duration"], kind="stable")]
+        if len(table) and table["number"][0] != named:
+            found[name], named = table, table["number"][0]
+    return found
 
 
 def run_ranks(runs: Runs, numbers: Column) -> Floats:
     """How soon the run with each number comes among the first, typical or slowest. Infinite for no run."""
     ranks = np.full(len(numbers), np.inf)
-    slowest_plain = runs.plain[np.argsort(-runs.plain["duration"], kind="stable")]
-    for table in (*landmarks(runs).values(), slowest_plain):
-        if len(table):
-            order = np.argsort(table["number"])
-            found = order[np.searchsorted(table["number"], numbers, sorter=order).clip(max=len(order) - 1)]
-            ranks = np.where(table["number"][found] == numbers, np.minimum(ranks, found), ranks)
-    return ranks
+    if not len(runs.every):
+        return ranks
+    of_run = np.full(len(runs.every), np.inf)
+    for each in (runs, *runs.groups):
+        for table in landmarks(each).values():
+            np.minimum.at(of_run, find(runs.every["number"], table["number"]), np.arange(len(table)))
+    run = find(runs.every["number"], numbers)
+    return np.where(run == NOT_FOUND, ranks, of_run[run])
 
 
 def span_ranks(spans: Table) -> Floats:

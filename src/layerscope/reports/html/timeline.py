@@ -1,5 +1,6 @@
 """The timeline's data: spans in rows, as packed columns, and counters on the same axis."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,14 +8,16 @@ import numpy as np
 
 from layerscope.analysis.runs import Runs
 from layerscope.analysis.summary import Summary
+from layerscope.formats.wording import plural
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Track
-from layerscope.records.lookup import Column
+from layerscope.records.lookup import Column, group_rows
 from layerscope.records.nesting import parents
 from layerscope.records.tables import Table
 from layerscope.reports.html import thinning
 from layerscope.reports.html.counter_lanes import counter_lanes
 from layerscope.reports.html.module_bands import module_bands
+from layerscope.reports.html.network_view import NetworkView
 from layerscope.reports.html.page import Json, packed
 from layerscope.reports.html.span_names import SpanNames
 
@@ -45,16 +48,24 @@ def why_no_timeline(capture: CaptureData) -> str | None:
     return "No event was recorded."
 
 
-def timeline(capture: CaptureData, summary: Summary, runs: list[Runs]) -> Json:
-    kept = _selection(capture, runs)
+def timeline(
+    capture: CaptureData,
+    summary: Summary,
+    runs: list[Runs],
+    views: list[NetworkView],
+    run_starts: list[float],
+) -> Json:
+    """`run_starts` are in microseconds. Charts lead to those runs, so they are never left out."""
+    slowest_scopes = _slowest_scopes(capture, summary)
+    kept = _selection(capture, runs, run_starts, slowest_scopes)
     origin, end = _extent(capture)
-    names = SpanNames(capture, summary, runs)
+    names = SpanNames(capture, summary, runs, {view.index for view in views})
     outer = _nested([kept.scopes, kept.inferences], [names.scopes(kept.scopes), names.runs(kept.inferences)])
     bands, modules, which = module_bands(kept.executions, summary.networks)
     banded = _nested([bands], [names.modules(bands, modules, which)])
     inner = _nested([kept.executions], [names.layers(kept.executions)])
     device = _nested([kept.kernels], [names.kernels(kept.kernels)])
-    tracks, track_notes = _tracks(capture.tracks, [outer, banded, inner, device], origin)
+    tracks, track_notes = _tracks(capture, [outer, banded, inner, device], origin)
     counters, counter_notes = counter_lanes(capture, origin)
     return {
         "origin": origin / 1000,
@@ -64,25 +75,43 @@ def timeline(capture: CaptureData, summary: Summary, runs: list[Runs]) -> Json:
         "counters": counters,
         "activity": _activity(capture, origin, end),
         "landmarks": {
-            index: {name: _window(table, origin) for name, table in thinning.landmarks(each).items()}
-            for index, each in enumerate(runs)
+            group.key: {
+                name: _window(table[0], origin) for name, table in thinning.landmarks(group.runs).items()
+            }
+            for view in views
+            for group in view.groups
         },
+        "slowestScopes": [_window(capture.scopes[row], origin) for row in slowest_scopes],
         "laidOut": any(entry.get("laidOut") for entry in names.entries),
         "notes": _selection_notes(capture, kept) + _averaged_notes(capture) + track_notes + counter_notes,
     }
 
 
-def _selection(capture: CaptureData, runs: list[Runs]) -> CaptureData:
+def _slowest_scopes(capture: CaptureData, summary: Summary) -> list[int]:
+    """For each of the summary's scopes, the row of its longest call."""
+    scopes, longest = capture.scopes, defaultdict(list)
+    for rows in group_rows(scopes["label"]):
+        row = int(rows[scopes["duration"][rows].argmax()])
+        longest[capture.labels[scopes["label"][row]].text].append(row)
+    return [max(longest[scope.name], key=scopes["duration"].item) for scope in summary.scopes]
+
+
+def _selection(
+    capture: CaptureData, runs: list[Runs], run_starts: list[float], slowest_scopes: list[int]
+) -> CaptureData:
     kept: dict[str, Any] = {}
     for kind in ("executions", "kernels", "inferences"):
         kept[kind] = table = getattr(capture, kind)
         if len(table) > MOST_SPANS[kind]:
-            kept[kind] = thinning.best_ranked(table, _ranks(table, runs), MOST_SPANS[kind])
+            linked = np.isin(table["start"] / 1000, run_starts if kind == "inferences" else [])
+            best = thinning.best_ranked(table[~linked], _ranks(table, runs)[~linked], MOST_SPANS[kind])
+            kept[kind] = np.concatenate([table[linked], best])
     scopes = capture.scopes
     if len(scopes) > MOST_SPANS["scopes"]:
         ranks = thinning.span_ranks(scopes)
         marked = [table[:1] for each in runs for table in thinning.landmarks(each).values()]
         ranks[thinning.touching(scopes, np.concatenate([capture.inferences[:0], *marked]))] = 0
+        ranks[slowest_scopes] = -1
         scopes = thinning.best_ranked(scopes, ranks, MOST_SPANS["scopes"])
     return replace(capture, scopes=scopes, **kept)
 
@@ -138,28 +167,42 @@ def _nested(tables: list[Table], names: list[Column]) -> _Spans:
     return _Spans(start, duration, track, np.concatenate(names), depth)
 
 
-def _tracks(tracks: list[Track], tiers: list[_Spans], origin: int) -> tuple[list[Json], list[str]]:
-    """On each track, each tier of spans has rows of its own, below those of the tier before."""
+def _tracks(capture: CaptureData, tiers: list[_Spans], origin: int) -> tuple[list[Json], list[str]]:
+    """In each lane, each tier of spans has rows of its own, below those of the tier before."""
+    tracks = capture.tracks
     busy = sum(np.bincount(each.track, each.duration + 1, len(tracks)) for each in tiers)
     used = np.flatnonzero(busy)
-    shown = np.sort(np.argsort(-np.asarray(busy), kind="stable")[: min(len(used), MOST_TRACKS)])
+    busiest = np.sort(np.argsort(-np.asarray(busy), kind="stable")[: min(len(used), MOST_TRACKS)])
     several_processes = len({tracks[index].pid for index in used}) > 1
-    result = []
-    for index in shown.tolist():
-        own = [each.where((each.track == index) & (each.depth < DEEPEST)) for each in tiers]
-        rows = [
-            _row(each.where(each.depth == depth), origin) for each in own for depth in np.unique(each.depth)
-        ]
-        result.append({"name": _track_name(tracks[index], several_processes), "rows": rows})
-    notes = [f"The {len(shown)} busiest of {len(used):,} tracks are shown."] if len(shown) < len(used) else []
+    lanes = [
+        {
+            "name": track.label,
+            "detail": _process(capture, track) if several_processes else "",
+            "ids": [track.id],
+        }
+        for track in (tracks[index] for index in busiest)
+    ]
+    notes = []
+    if others := np.setdiff1d(used, busiest).tolist():
+        lanes.append({"name": plural(len(others), "other track"), "detail": "", "ids": others})
+        notes.append(
+            f"The {len(busiest)} busiest of {len(used):,} tracks have a lane each. The rest share one."
+        )
     if any((each.depth >= DEEPEST).any() for each in tiers):
         notes.append(f"Spans nested more than {DEEPEST} deep are left out.")
-    return result, notes
+    return [lane | {"rows": _rows(tiers, lane["ids"], origin)} for lane in lanes], notes
 
 
-def _track_name(track: Track, with_process: bool) -> str:
-    process = " ".join(str(part) for part in (track.process, track.pid) if part is not None)
-    return f"{track.label} · {process}" if with_process and process else track.label
+def _process(capture: CaptureData, track: Track) -> str:
+    if track.pid is None:
+        return track.process or ""
+    unfinished = any(track.pid in note.unfinished_pids for note in capture.notes)
+    return " · ".join(filter(None, (f"pid {track.pid}", "did not finish" * unfinished, track.process)))
+
+
+def _rows(tiers: list[_Spans], tracks: Any, origin: int) -> list[Json]:
+    own = [each.where(np.isin(each.track, tracks) & (each.depth < DEEPEST)) for each in tiers]
+    return [_row(each.where(each.depth == depth), origin) for each in own for depth in np.unique(each.depth)]
 
 
 def _row(spans: _Spans, origin: int) -> Json:
@@ -189,5 +232,6 @@ def _activity(capture: CaptureData, origin: int, end: int) -> list[float]:
     return heights
 
 
-def _window(runs: Table, origin: int) -> list[float]:
-    return [int(runs["start"][0] - origin) / 1000, int(runs["duration"][0]) / 1000]
+def _window(span: np.void, origin: int) -> list[float]:
+    """What `visit` in timeline.js takes."""
+    return [int(span["start"] - origin) / 1000, int(span["duration"]) / 1000, int(span["track"])]

@@ -51,18 +51,29 @@ function themed(layout) {
 function outlineSelected(trace, network) {
   const chosen = trace.layers.map((layers) => layers?.some((layer) => isSelected(network, layer)));
   trace.marker.line = {
-    color: chosen.map((on) => colourOf(on ? "--ink" : "--card")),
-    width: chosen.map((on) => (on ? 2.5 : trace.type === "scatter" ? 1 : 0)),
+    color: colourOf("--ink"),
+    width: chosen.map((on) => (on ? 2.5 : 0)),
   };
+}
+
+/** The chosen points again, as a last trace, so that no other point covers them. */
+function raised(trace, network) {
+  const chosen = trace.layers.map((layers) => layers?.some((layer) => isSelected(network, layer)));
+  const only = (values) => (Array.isArray(values) ? values.filter((_, at) => chosen[at]) : values);
+  const picked = (object) =>
+    Object.fromEntries(Object.entries(object).map(([key, each]) => [key, only(each)]));
+  const marker = { ...picked(trace.marker), opacity: 1, line: { color: colourOf("--ink"), width: 2.5 } };
+  return { ...picked(trace), mode: "markers", fill: "none", showlegend: false, marker };
 }
 
 export async function plot(node, figure) {
   await plotlyLoaded;
   if (!node.clientWidth) return;
   const { data: traces, layout } = painted({ data: figure.data, layout: figure.layout });
-  for (const trace of traces) {
+  for (const trace of [...traces]) {
     trace.hoverinfo = "none";
-    if (trace.layers) outlineSelected(trace, figure.network);
+    if (trace.layers && trace.type === "bar") outlineSelected(trace, figure.network);
+    else if (trace.layers) traces.push(raised(trace, figure.network));
   }
   if (node.clientWidth < NARROW) {
     for (const [axis, changes] of Object.entries(figure.narrow ?? {})) Object.assign(layout[axis], changes);
@@ -108,7 +119,7 @@ function startChart(node, figure) {
   new ResizeObserver(invalidate).observe(node);
   addEventListener("beforeprint", () => look([{ isIntersecting: true }]));
   onTheme(invalidate);
-  if (figure.data[0].layers) onSelection(invalidate);
+  if (figure.data.some((trace) => trace.layers)) onSelection(invalidate);
 }
 
 export function startCharts() {

@@ -5,10 +5,7 @@ import { data } from "./dom.js";
 import { startInspector } from "./inspector.js";
 import { Table } from "./table.js";
 
-const { layers, tables } = data.networks[0];
-if (tables) {
-  const wordsOf = (row) => layers[row.layers[0]].names.join("\n");
-  new Table(document.querySelector("#layers"), 0, wordsOf, data.top).show(tables.layer);
-}
+const { tables } = data.networks[0];
+if (tables) new Table(document.querySelector("#layers"), 0, data.top).show(tables.layer);
 startInspector({});
 startCharts();

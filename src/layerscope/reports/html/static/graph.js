@@ -1,6 +1,6 @@
 // Draws the graph, which comes laid out, with more detail the closer the view.
 
-import { clamp, data, onActions } from "./dom.js";
+import { clamp, onActions } from "./dom.js";
 import { clearSelection, isSelected, onSelection, select, selection, toggle } from "./selection.js";
 import { fitText, repainter, steer, ZOOM_STEP } from "./surface.js";
 import { colourOf, FONT } from "./theme.js";
@@ -13,16 +13,23 @@ const SHOWS_OPERATORS = 0.36;
 const DARK_HEAT = 4;
 
 export class Graph {
-  constructor(root, network) {
-    const { graph, layers } = data.networks[network];
-    Object.assign(this, { root, network, graph, layers, camera: null, canvas: root.querySelector("canvas") });
+  constructor(root, { network, graph, heat, layers }) {
+    Object.assign(this, {
+      root,
+      network,
+      graph,
+      heat,
+      layers,
+      camera: null,
+      canvas: root.querySelector("canvas"),
+    });
     this.repaint = repainter(this.canvas, (...frame) => this.paint(...frame));
     steer(this.canvas, this);
     onActions(root, {
       in: () => this.zoom(ZOOM_STEP),
       out: () => this.zoom(1 / ZOOM_STEP),
       fit: () => this.fit(),
-      slowest: () => this.visit(graph.slowest),
+      slowest: () => this.visit(heat.slowest),
     });
     onSelection(() => this.keepSelectionInView());
   }
@@ -94,7 +101,7 @@ export class Graph {
 
   reveal(node = this.firstSelected()) {
     if (selection.layers.size > 1) this.fit();
-    else this.look(...this.graph.nodes[node].slice(0, 2), Math.max(this.view.scale, 1));
+    else this.look(...this.graph.nodes[node], Math.max(this.view.scale, 1));
   }
 
   visit(node) {
@@ -136,13 +143,13 @@ export class Graph {
     for (const [from, to, path] of edges) {
       if (from !== chosen && to !== chosen) continue;
       context.setLineDash(path ? [] : [4 / scale, 4 / scale]);
-      context.stroke(new Path2D(path ?? `M${nodes[from].slice(0, 2)}L${nodes[to].slice(0, 2)}`));
+      context.stroke(new Path2D(path ?? `M${nodes[from]}L${nodes[to]}`));
     }
     context.setLineDash([]);
   }
 
   paintNode(context, index, scale) {
-    const [x, y, heat] = this.graph.nodes[index];
+    const [[x, y], heat] = [this.graph.nodes[index], this.heat.steps[index]];
     const [across, down] = this.graph.size;
     const chosen = isSelected(this.network, index);
     const box = [x - across / 2, y - down / 2, across, down];
@@ -162,8 +169,8 @@ export class Graph {
   }
 
   paintNodeText(context, index, scale) {
-    const [x, y, heat] = this.graph.nodes[index];
-    const { label, op, time } = this.layers[index];
+    const [[x, y], heat] = [this.graph.nodes[index], this.heat.steps[index]];
+    const [{ op, time }, label] = [this.layers[index], this.graph.labels[index]];
     const room = this.graph.size[0] - 14;
     context.fillStyle = colourOf(heat < DARK_HEAT ? "--ink" : "--on-heat");
     context.textAlign = "center";
@@ -173,7 +180,8 @@ export class Graph {
       return;
     }
     context.font = `600 11px ${FONT}`;
-    context.fillText(fitText(context, label, room), x, y - 6);
+    // The label is already short, and cutting it again could lose its block's number.
+    context.fillText(label, x, y - 6, room + 6);
     context.font = `10.5px ${FONT}`;
     context.fillText(fitText(context, op ? `${time} · ${op}` : time, room, true), x, y + 8);
   }

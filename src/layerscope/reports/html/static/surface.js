@@ -8,6 +8,7 @@ import { hideTip, showTip } from "./tooltip.js";
 export const ZOOM_STEP = 1.6;
 const PAN_STEP = 80;
 const CLICK_SLOP = 4;
+const TAP_SLOP = 12;
 
 /** Returns a function that asks for `paint(context, width, height)` at the next frame. */
 export function repainter(canvas, paint) {
@@ -40,38 +41,53 @@ export function steer(canvas, view) {
   steerByPointer(canvas, view);
   canvas.addEventListener("wheel", (event) => onWheel(event, canvas, view), { passive: false });
   canvas.addEventListener("keydown", (event) => onSurfaceKey(event, view));
+  for (const type of ["focus", "pointerdown"])
+    canvas.addEventListener(type, () => canvas.classList.add("held"));
+  canvas.addEventListener("blur", () => canvas.classList.remove("held"));
 }
 
+/** The middle of the pointers that are down, and the distance between the first two. */
+function gripOf(pointers) {
+  const [first, second = first] = pointers.values();
+  const apart = Math.hypot(first.x - second.x, first.y - second.y);
+  return { x: (first.x + second.x) / 2, y: (first.y + second.y) / 2, apart };
+}
+
+/** One pointer drags, or chooses if it hardly moves. Two fingers pinch. */
 function steerByPointer(canvas, view) {
-  let drag = null;
+  const pointers = new Map();
+  let moved = 0;
   canvas.addEventListener("pointerdown", (event) => {
     if (event.button) return;
-    drag = { x: event.clientX, y: event.clientY, moved: 0 };
+    moved = pointers.size ? Infinity : 0;
+    pointers.set(event.pointerId, { x: event.clientX, y: event.clientY });
     canvas.setPointerCapture(event.pointerId);
   });
   canvas.addEventListener("pointermove", (event) => {
-    const lines = drag ? null : view.tipAt(event.offsetX, event.offsetY);
-    canvas.style.cursor = drag ? "grabbing" : lines ? "pointer" : "";
+    const lines = pointers.size ? null : view.tipAt(event.offsetX, event.offsetY);
+    canvas.style.cursor = pointers.size ? "grabbing" : lines ? "pointer" : "";
     if (lines) showTip(lines, event);
     else hideTip();
-    if (!drag) return;
-    const [dx, dy] = [event.clientX - drag.x, event.clientY - drag.y];
-    drag = { x: event.clientX, y: event.clientY, moved: drag.moved + Math.hypot(dx, dy) };
-    view.pan(dx, dy);
+    if (!pointers.has(event.pointerId)) return;
+    const before = gripOf(pointers);
+    const { x, y, apart } = gripOf(pointers.set(event.pointerId, { x: event.clientX, y: event.clientY }));
+    moved += Math.hypot(x - before.x, y - before.y);
+    view.pan(x - before.x, y - before.y);
+    const { left, top } = canvas.getBoundingClientRect();
+    if (apart && before.apart) view.zoom(apart / before.apart, x - left, y - top);
   });
   canvas.addEventListener("pointerup", (event) => {
-    if (drag?.moved < CLICK_SLOP) view.choose(event.offsetX, event.offsetY);
+    const slop = event.pointerType === "touch" ? TAP_SLOP : CLICK_SLOP;
+    if (pointers.delete(event.pointerId) && moved < slop) view.choose(event.offsetX, event.offsetY);
   });
-  canvas.addEventListener("lostpointercapture", () => {
-    drag = null;
-  });
+  canvas.addEventListener("lostpointercapture", (event) => pointers.delete(event.pointerId));
   canvas.addEventListener("pointerleave", hideTip);
 }
 
-/** The wheel scrolls the page, unless Ctrl is held (as in a pinch) or the canvas has the focus. */
+/** The wheel scrolls the page, unless Ctrl is held (as in a pinch) or the canvas was entered and not left by Esc. */
 function onWheel(event, canvas, view) {
   const sideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
-  if (!(sideways || event.ctrlKey || event.metaKey || document.activeElement === canvas)) return;
+  if (!(sideways || event.ctrlKey || event.metaKey || canvas.classList.contains("held"))) return;
   event.preventDefault();
   hideTip();
   const pixels = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 16;
@@ -90,7 +106,7 @@ function onSurfaceKey(event, view) {
     [["0"], () => view.fit()],
     [["n"], () => view.step(1)],
     [["p"], () => view.step(-1)],
-    [["Escape"], () => event.target.blur()],
+    [["Escape"], () => event.target.classList.remove("held")],
   ];
   const action = actions.find(([keys]) => keys.includes(event.key));
   if (!action || event.ctrlKey || event.metaKey || event.altKey) return;

@@ -1,7 +1,7 @@
 // The timeline's lanes, the stretch of time in view, and what pointing and choosing do.
 
 import { all, clamp, element, onActions } from "./dom.js";
-import { clearSelection, isSelected, select, selection, toggle } from "./selection.js";
+import { askForNetwork, clearSelection, isSelected, select, selection, toggle } from "./selection.js";
 import { repainter, steer, ZOOM_STEP } from "./surface.js";
 import { firstAbove, paintAxis, paintLanes, paintOverview, ROW_HEIGHT, spellTime } from "./timeline_paint.js";
 
@@ -38,7 +38,13 @@ function laneLabel(height, name, detail = "") {
 
 export class Timeline {
   constructor(root, timeline) {
-    Object.assign(this, { root, timeline, lanes: [], range: { from: 0, span: timeline.length } });
+    Object.assign(this, {
+      root,
+      timeline,
+      lanes: [],
+      trackTops: new Map(),
+      range: { from: 0, span: timeline.length },
+    });
     this.canvas = root.querySelector(".lanes canvas");
     this.addLanes();
     const [overview, axis] = [".overview", ".axis"].map((each) => root.querySelector(each));
@@ -53,21 +59,21 @@ export class Timeline {
       in: () => this.zoom(ZOOM_STEP),
       out: () => this.zoom(1 / ZOOM_STEP),
       fit: () => this.fit(),
-      landmark: (button) => this.frame(...this.landmarks[button.value]),
+      landmark: (button) => this.focusOn(this.landmarks[button.value]),
     });
-    document.addEventListener("run", ({ detail: [start, duration] }) => {
-      this.frame(start - timeline.origin, duration);
-      root.scrollIntoView({ block: "nearest" });
-    });
+    document.addEventListener("run", ({ detail: [start, ...rest] }) =>
+      this.visit([start - timeline.origin, ...rest]),
+    );
   }
 
   addLanes() {
     const labels = this.root.querySelector(".lanes .labels");
     let top = 0;
-    for (const { name, rows } of this.timeline.tracks) {
+    for (const { name, detail, ids, rows } of this.timeline.tracks) {
       this.lanes.push(...rows.map((row, at) => rowLane(row, top + TRACK_PADDING + at * ROW_HEIGHT)));
       const height = rows.length * ROW_HEIGHT + 2 * TRACK_PADDING;
-      labels.append(laneLabel(height, name));
+      labels.append(laneLabel(height, name, detail));
+      for (const id of ids) this.trackTops.set(id, top);
       top += height;
     }
     for (const counter of this.timeline.counters) {
@@ -91,13 +97,35 @@ export class Timeline {
     overview.addEventListener("pointermove", centre);
   }
 
-  /** Opens on a typical inference: the whole capture is too dense to show where one's time goes. */
-  follow(network) {
-    this.landmarks = this.timeline.landmarks[network] ?? {};
+  offerLandmarks(viewKey) {
+    this.landmarks = this.timeline.landmarks[viewKey] ?? {};
     for (const button of all("[data-action=landmark]", this.root))
       button.hidden = !this.landmarks[button.value];
-    if (this.landmarks.Typical) this.frame(...this.landmarks.Typical);
+  }
+
+  /** The whole capture is too dense to show where one inference's time goes. */
+  showTypical() {
+    if (this.landmarks.Typical) this.focusOn(this.landmarks.Typical);
     else this.fit();
+  }
+
+  /** Fills the view with a span, and scrolls the lanes to its track. */
+  focusOn([start, duration, track]) {
+    this.frame(start, duration);
+    this.scrollLanesTo(this.trackTops.get(track));
+  }
+
+  scrollLanesTo(top) {
+    const lanes = this.canvas.closest(".lanes");
+    if (top < lanes.scrollTop || top > lanes.scrollTop + lanes.clientHeight / 2) lanes.scrollTop = top;
+  }
+
+  /** The same, for a span that was chosen elsewhere on the page. */
+  visit(span) {
+    this.root.scrollIntoView();
+    this.focusOn(span);
+    this.canvas.focus({ preventScroll: true });
+    this.canvas.classList.remove("held");
   }
 
   look(from, span) {
@@ -150,6 +178,8 @@ export class Timeline {
   tipAt(x, y) {
     const { counter, time } = this.laneAt(y) ?? {};
     if (counter) {
+      // Nothing is known of a counter before its first sample or after its last, when its process may be gone.
+      if (this.timeAt(x - 2) > time.at(-1) || this.timeAt(x + 2) < time[0]) return null;
       const at = firstAbove(time, this.timeAt(x)) - (counter.delta ? 0 : 1);
       const reading = counter.readings[at];
       return reading && [counter.name, counter.category, `${reading} ${counter.units}`];
@@ -166,7 +196,10 @@ export class Timeline {
     const span = this.spanAt(x, y);
     if (!span) clearSelection();
     else if ("layer" in span) toggle(span.network, [span.layer], "", this);
-    else this.frame(span.start, span.duration);
+    else {
+      if ("network" in span) askForNetwork(span.network);
+      this.frame(span.start, span.duration);
+    }
   }
 
   /** The call that is nearest the middle of the view, of a layer that passes the test. */
@@ -194,6 +227,7 @@ export class Timeline {
     const [start, duration] = [call.row.start[call.at], call.row.duration[call.at]];
     const span = clamp(this.range.span, duration * 1.1, Math.max(duration * 60, 1));
     this.look(start + duration / 2 - span / 2, span);
+    this.scrollLanesTo(Math.max(call.row.top - 3 * ROW_HEIGHT - TRACK_PADDING, 0));
   }
 
   step(direction) {

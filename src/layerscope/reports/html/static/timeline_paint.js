@@ -100,7 +100,7 @@ function paintRow(context, width, row, names, range, hatch) {
     const name = names[id];
     const box = [left, row.top + 1, right - left, ROW_HEIGHT - 2];
     const chosen = isSelected(name.network, name.layer);
-    context.globalAlpha = selection.layers.size && "layer" in name && !chosen ? 0.35 : 1;
+    context.globalAlpha = selection.layers.size && name.isLayer && !chosen ? 0.35 : 1;
     context.fillStyle = colourOf(name.colour);
     context.fillRect(...box);
     if (crowd) continue;
@@ -120,9 +120,9 @@ function paintDetail(context, box, name, hatch) {
     context.fillRect(...box);
   }
   if (across < 34) return;
-  context.fillStyle = colourOf("layer" in name ? "--on-op" : "--ink");
+  context.fillStyle = colourOf(name.isLayer ? "--on-op" : "--ink");
   context.fillText(
-    fitText(context, name.text, across - 10, name.kind !== "Module" && !("layer" in name)),
+    fitText(context, name.text, across - 10, name.kind !== "Module" && !name.isLayer),
     Math.max(left, 0) + 5,
     top + down / 2 + 0.5,
   );
@@ -133,6 +133,7 @@ function paintDetail(context, box, name, hatch) {
  * A delta covers the time before its sample; any other value holds until the next.
  */
 function stepsOf({ counter, time, value }, width, { from, span }) {
+  if (from > time.at(-1) || from + span < time[0]) return [];
   const first = Math.max(firstAbove(time, from) - 1, 0);
   const last = Math.min(firstAbove(time, from + span), time.length - 1);
   const x = (at) => clamp(((time[clamp(at, 0, last)] - from) / span) * width, -2, width + 2);

@@ -1,4 +1,5 @@
-import { clamp, data, element } from "./dom.js";
+import { clamp, element } from "./dom.js";
+import { viewOf } from "./selection.js";
 
 const tip = document.getElementById("tip");
 
@@ -17,7 +18,7 @@ export function hideTip() {
 }
 
 export function layerTip(network, index) {
-  const layer = data.networks[network].layers[index];
+  const layer = viewOf(network).layers[index];
   return [layer.label, layer.op, `${layer.time} · ${layer.share}`];
 }
 
