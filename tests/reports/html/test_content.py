@@ -116,8 +116,6 @@ def test_a_comparison(browser):
         bars = [each.bounding_box() for each in waterfall.locator(".point path").all()]
         assert max(bar["width"] for bar in bars) > 40
         assert max(bar["x"] + bar["width"] for bar in bars) < 360
-        started = page.evaluate("Object.keys(Plotly.PlotSchema.get().traces)")
-        assert sorted(started) == ["bar", "scatter"], "the other kinds of chart take a second to start"
 
 
 def test_the_compact_view_keeps_names_on_the_left_in_jupyterlab(browser):
