@@ -9,6 +9,7 @@ from pathlib import Path
 
 from layerscope.errors import UsageError
 from layerscope.formats.output import refuse_to_overwrite
+from layerscope.platforms.processes import as_typed
 
 Child = subprocess.Popen[bytes]
 
@@ -16,7 +17,7 @@ Child = subprocess.Popen[bytes]
 def program_name(command: Sequence[str]) -> str:
     """`app`, of `python -u app.py`, `python -m tools.app` or `app`."""
     name = Path(command[0]).stem
-    if name.startswith("python"):
+    if name.startswith("python") or name == "py":
         arguments = iter(command[1:])
         for argument in arguments:
             if module := re.fullmatch(r"-[^-WXc]*?m(.*)", argument):
@@ -45,6 +46,6 @@ def check_command(command: Sequence[str], output: Path) -> None:
 def start_command(command: Sequence[str], variables: Mapping[str, str]) -> Child:
     """It inherits every descriptor, as it would from a shell."""
     try:
-        return subprocess.Popen(command, env={**os.environ, **variables}, close_fds=False)
+        return subprocess.Popen(as_typed(command), env={**os.environ, **variables}, close_fds=False)
     except OSError as error:
         raise UsageError(f"Cannot run {command[0]}: {error.strerror}. Check its #! line.") from error

@@ -10,9 +10,10 @@ from typing import Any
 
 from layerscope.attach.wrapping import Undo, call_before
 from layerscope.platforms.clock import monotonic
+from layerscope.platforms.signals import signals_named
 
 _POOL_GRACE_SECONDS = 5.0
-_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")]
+_STOP_SIGNALS = signals_named("SIGHUP SIGINT SIGQUIT SIGTERM")
 
 
 def call_before_os_exit(finish: Callable[[], None]) -> None:

@@ -13,11 +13,11 @@ from layerscope.attach.control_folder import ControlFolder
 from layerscope.attach.in_process import make_settings
 from layerscope.attach.native.preload import why_nothing_was_recorded
 from layerscope.attach.native.recording import recording_native
-from layerscope.attach.signals import passing_on_signals
 from layerscope.engine.schedule import LayerSchedule
 from layerscope.errors import FormatError
 from layerscope.formats.capture import read_capture
 from layerscope.formats.output import setting_aside
+from layerscope.platforms.signals import passing_on_signals
 from layerscope.runtime.machine import describe_machine
 from layerscope.runtime.registry import BackendRegistry
 from layerscope.service.sinks import CaptureFile

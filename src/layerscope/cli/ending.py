@@ -12,7 +12,7 @@ from layerscope.api.capture import load
 from layerscope.cli import tell, tell_of_fault
 from layerscope.cli.terminal import deliver, screen, warn_of_loss
 from layerscope.errors import LayerscopeError
-from layerscope.platforms.processes import die_by
+from layerscope.platforms.processes import end_like
 
 
 def try_to_report(capture: Path, *, stderr: bool, format: str | None, warmup: Warmup, **view: Any) -> None:
@@ -36,5 +36,4 @@ def exit_with(status: int) -> NoReturn:
         for stream in filter(None, (sys.stdout, sys.stderr)):
             with suppress(OSError):
                 stream.flush()
-        die_by(-status)
-    raise click.exceptions.Exit(status)
+    raise click.exceptions.Exit(end_like(status))

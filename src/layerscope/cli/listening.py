@@ -13,6 +13,7 @@ from layerscope.cli import INTERRUPTED, tell
 from layerscope.cli.ending import try_to_report
 from layerscope.cli.live import LiveTable
 from layerscope.formats.output import refuse_to_overwrite, setting_aside
+from layerscope.platforms.signals import signals_named
 
 _NOBODY_CAME = (
     "Warning: No program was recorded. Arm NN connects when m_EnableProfiling is set, and layerscope with "
@@ -54,7 +55,7 @@ def _noting_signals() -> Iterator[list[int]]:
     """An exception in the middle of decoding would lose the chunk, so signals are only noted."""
     noted: list[int] = []
     wanted = [signal.SIGINT, signal.SIGTERM]
-    wanted += [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    wanted += [each for each in signals_named("SIGHUP") if signal.getsignal(each) is not signal.SIG_IGN]
     before = [signal.signal(each, lambda number, _: noted.append(number)) for each in wanted]
     try:
         yield noted

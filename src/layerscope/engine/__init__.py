@@ -32,7 +32,7 @@ from layerscope.runtime.inputs import (
     read_inputs,
 )
 from layerscope.runtime.model_files import check_model_file, named_after, with_file
-from layerscope.service.clocks import offset_to_monotonic
+from layerscope.service.clocks import from_high_resolution_clock, offset_to_monotonic
 
 __all__ = [
     "NO_PARENT",
@@ -66,6 +66,7 @@ __all__ = [
     "check_model_file",
     "describe_arrays",
     "filtering_stderr",
+    "from_high_resolution_clock",
     "generate_inputs",
     "group_rows",
     "make_executions",

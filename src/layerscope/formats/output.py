@@ -10,6 +10,7 @@ from pathlib import Path
 from layerscope.errors import OutputError
 from layerscope.formats.replaceable import check_replaceable
 from layerscope.formats.scratch import owned_name, remove_leftovers
+from layerscope.platforms.files import replace_open_file
 
 PathLike = str | os.PathLike[str]
 
@@ -114,11 +115,11 @@ def setting_aside(path: Path) -> Iterator[Callable[[], object] | None]:
             yield None
             return
     try:
-        yield (lambda: earlier.replace(target)) if kept else None
+        yield (lambda: replace_open_file(earlier, target)) if kept else None
     except BaseException:
         with suppress(OSError):
             if kept:
-                earlier.replace(target)
+                replace_open_file(earlier, target)
             elif existed:
                 os.truncate(target, 0)
             else:

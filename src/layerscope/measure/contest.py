@@ -16,11 +16,10 @@ from layerscope.analysis.diff.stopping import is_settled, shows_a_change
 from layerscope.analysis.statistics import FEWEST_ROUNDS
 from layerscope.backends.torch.pretrained import is_pretrained
 from layerscope.errors import LayerscopeError, UsageError
-from layerscope.measure.fork_server import ForkServer
 from layerscope.measure.outputs import NotComparableError, compare_outputs
 from layerscope.measure.round_runner import RoundRunner
 from layerscope.measure.run import ModelSetup, Progress, RunPlan
-from layerscope.measure.workers import LocalWorker, NotPortableError, ProcessWorker, Worker
+from layerscope.measure.workers import LocalWorker, NotPortableError, ProcessWorker, Worker, start_server
 from layerscope.platforms.clock import monotonic
 from layerscope.runtime.decoder import phase_weights
 
@@ -49,7 +48,7 @@ class Contest:
 def measure_in_turn(contest: Contest, progress: Progress) -> Evidence:
     warned: set[str] = set()
     try:
-        with closing(ForkServer(_slow_imports(contest.setups))) as fork_server:
+        with closing(start_server(_slow_imports(contest.setups))) as fork_server:
             return _measure(contest, lambda label: ProcessWorker(fork_server, label, warned), progress)
     except NotPortableError as error:
         log.debug("A model cannot be passed on: %s", error)

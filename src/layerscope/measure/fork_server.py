@@ -3,8 +3,8 @@
 Importing takes far longer than loading a small model, so it is done once, in a process that loads none.
 That process is started as a module and not by multiprocessing, which would run the user's script again.
 
-All the calls of a comparison that differ between operating systems are in this module. The rest needs only
-fresh processes that can be paused, and does not depend on how they are started.
+This is for Linux, and Spawner is for other systems. The rest of a comparison needs only fresh processes, and
+does not depend on how they are started.
 """
 
 import importlib
@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
+from typing import IO
 
 from layerscope.formats.scratch import scratch_folder
 
@@ -38,8 +39,7 @@ class ForkServer:
             self._output = stack.enter_context(tempfile.TemporaryFile("a+b"))
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), folder, *modules],
-                env=os.environ
-                | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "TMPDIR": folder},
+                env=worker_environment(folder),
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
@@ -57,12 +57,6 @@ class ForkServer:
             return self._connection.recv(), ours
         return None, ours
 
-    def pause(self, pid: int | None) -> None:
-        _send_signal(pid, signal.SIGSTOP)
-
-    def resume(self, pid: int | None) -> None:
-        _send_signal(pid, signal.SIGCONT)
-
     def end(self, pid: int | None) -> int | None:
         """Kill a process, unless it has ended already, and return its exit status if that is known."""
         with suppress(EOFError, ConnectionError):
@@ -72,20 +66,23 @@ class ForkServer:
         return None
 
     def last_words(self) -> str:
-        self._output.seek(0)
-        return self._output.read().decode(errors="replace")[-_LAST_WORDS:].strip()
+        return last_words(self._output)
 
     def close(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):  # macOS refuses if all have exited.
+        with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self._resources.close()
 
 
-def _send_signal(pid: int | None, number: signal.Signals) -> None:
-    if pid is not None:
-        with suppress(ProcessLookupError):
-            os.kill(pid, number)
+def worker_environment(folder: str) -> dict[str, str]:
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    return os.environ | {"PYTHONPATH": path} | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder)
+
+
+def last_words(output: IO[bytes]) -> str:
+    output.seek(0)
+    return output.read().decode(errors="replace")[-_LAST_WORDS:].strip()
 
 
 def _serve(parent: Connection) -> None:

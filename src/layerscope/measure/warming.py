@@ -6,7 +6,7 @@ from time import process_time, sleep
 from typing import Any
 
 from layerscope.analysis.runs import Warmup
-from layerscope.platforms.clock import monotonic
+from layerscope.platforms.clock import CPU_TICK_SECONDS, monotonic
 from layerscope.records.steadiness import count_warmup
 from layerscope.runtime.loaded_network import LoadedNetwork
 
@@ -15,7 +15,7 @@ _SETTLE_RUNS = 6
 """A shared cache takes several runs to give a model its room back."""
 _SETTLE_SECONDS, _LONGEST_SETTLE_SECONDS = 0.01, 0.03
 NEVER_COLD_SECONDS = 0.1
-_IDLE_STEP_SECONDS = 0.012  # Other threads' CPU time moves in kernel ticks of up to 10 ms.
+_IDLE_STEP_SECONDS = 1.2 * CPU_TICK_SECONDS
 _MOST_IDLE_STEPS = 20
 
 

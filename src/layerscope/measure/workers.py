@@ -4,7 +4,7 @@ import logging
 import pickle
 import signal
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
@@ -12,11 +12,19 @@ from typing import Any, Protocol
 from layerscope.errors import LayerscopeError, ModelError
 from layerscope.measure.contender import Contender
 from layerscope.measure.fork_server import ForkServer
+from layerscope.measure.spawner import Spawner
+from layerscope.platforms import LINUX
+from layerscope.platforms.processes import set_paused
 
 log = logging.getLogger(__name__)
 
 Task = str | Callable[..., Any]
 """The name of a Contender's method, or a function that can be imported."""
+
+
+def start_server(modules: Iterable[str]) -> ForkServer | Spawner:
+    """The source of fresh processes that suits this system. They will need `modules`."""
+    return ForkServer(modules) if LINUX else Spawner()
 
 
 class NotPortableError(Exception):
@@ -50,7 +58,7 @@ class LocalWorker:
 class ProcessWorker:
     """Paused between requests, since engines' idle threads spin and would slow the other side."""
 
-    def __init__(self, fork_server: ForkServer, label: str, warned: set[str]) -> None:
+    def __init__(self, fork_server: ForkServer | Spawner, label: str, warned: set[str]) -> None:
         self._server, self._label, self._warned = fork_server, label, warned
         self._pid, self._connection = fork_server.fork(serve)
 
@@ -59,7 +67,7 @@ class ProcessWorker:
             request = pickle.dumps((method, arguments))
         except Exception as error:
             raise NotPortableError(error) from error
-        self._server.resume(self._pid)
+        set_paused(self._pid, False)
         with suppress(ConnectionError):  # `answer` says why.
             self._connection.send_bytes(request)
 
@@ -68,7 +76,7 @@ class ProcessWorker:
             result, warnings = self._connection.recv()
         except (EOFError, ConnectionError):
             raise self._crash() from None
-        self._server.pause(self._pid)
+        set_paused(self._pid, True)
         for warning in warnings:
             if warning not in self._warned:
                 self._warned.add(warning)

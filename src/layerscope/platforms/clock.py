@@ -3,7 +3,7 @@
 import sys
 import time
 
-__all__ = ["CPU_TICK_SECONDS", "monotonic", "monotonic_ns", "raw_clock_ns", "wall_clock_ns"]
+__all__ = ["CPU_TICK_SECONDS", "cpu_time_of", "monotonic", "monotonic_ns", "raw_clock_ns", "wall_clock_ns"]
 
 if sys.platform == "win32":
     # Before Python 3.13, `time.monotonic` and `time.time` tick every 15.6 ms. The performance counter is
@@ -29,3 +29,8 @@ else:
     def raw_clock_ns() -> int:
         """The clock that gatord assumes. On macOS and Windows it is also C++'s `steady_clock`."""
         return clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+
+
+def cpu_time_of(pid: int) -> int:
+    """Another process's CPU time in nanoseconds, on Linux. It is far finer than the ticks in /proc."""
+    return time.clock_gettime_ns(~pid << 3 | 2)

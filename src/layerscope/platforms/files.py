@@ -30,6 +30,13 @@ def open_to_append(path: Path, *, afresh: bool = False) -> int:
     return number
 
 
+def replace_open_file(source: Path, target: Path) -> None:
+    """Windows cannot replace a file that `open_to_append` holds, but it can move and remove it."""
+    if sys.platform == "win32" and target.exists():
+        target.rename(source.with_name(f"old.{source.name}")).unlink()
+    source.replace(target)
+
+
 def open_file_limit() -> int | None:
     if sys.platform == "win32":
         return None

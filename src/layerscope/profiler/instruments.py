@@ -1,6 +1,5 @@
 """Instruments: what a Profiler measures about an event, besides its wall-clock time."""
 
-import resource
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -8,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from layerscope.errors import UsageError
+from layerscope.platforms.usage import thread_page_faults
 from layerscope.profiler.perf_events import HARDWARE_EVENTS, Count, PerfCounter, PerfEvent
 
 Measurements = Iterable[tuple[str, float, str]]
@@ -36,9 +36,11 @@ class ThreadCpuTime(Instrument):
 class PageFaults(Instrument):
     """Of the calling thread."""
 
+    def __init__(self) -> None:
+        self.start()  # Refuse now on a system that cannot count them.
+
     def start(self) -> tuple[int, int]:
-        used = resource.getrusage(resource.RUSAGE_THREAD)
-        return used.ru_minflt, used.ru_majflt
+        return thread_page_faults()
 
     def stop(self, started: tuple[int, int]) -> Measurements:
         minor, major = self.start()

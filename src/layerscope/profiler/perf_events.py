@@ -5,11 +5,11 @@ import errno
 import os
 import platform
 import struct
-import sys
 from typing import NamedTuple
 
 from layerscope.errors import LayerscopeError
 from layerscope.formats.descriptor import Descriptor
+from layerscope.platforms import LINUX
 
 PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE = 0, 1
 PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_HW_INSTRUCTIONS, PERF_COUNT_HW_CACHE_MISSES = 0, 1, 3
@@ -32,9 +32,7 @@ _SYSCALLS = {
     ("armv7l", 4): 364,
     ("armv8l", 4): 364,
 }
-SYSCALL = (
-    _SYSCALLS.get((platform.machine(), ctypes.sizeof(ctypes.c_void_p))) if sys.platform == "linux" else None
-)
+SYSCALL = _SYSCALLS.get((platform.machine(), ctypes.sizeof(ctypes.c_void_p))) if LINUX else None
 
 
 class PerfEvent(NamedTuple):

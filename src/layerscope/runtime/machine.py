@@ -1,6 +1,5 @@
 """A description of the machine that we are running on."""
 
-import os
 import platform
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from layerscope.platforms.cores import allowed_cores
 from layerscope.records.definitions import Machine
 
 
@@ -16,7 +16,7 @@ def describe_machine() -> Machine:
         host=platform.node(),
         cpu=_cpu_name(),
         architecture=platform.machine(),
-        cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        cores=len(allowed_cores()),
         cpu_quota=cpu_quota(),
         memory_bytes=psutil.virtual_memory().total,
         system=f"{platform.system()} {platform.release()}",

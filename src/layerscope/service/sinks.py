@@ -14,6 +14,7 @@ from layerscope.formats.capture import CaptureWriter
 from layerscope.formats.descriptor import Descriptor
 from layerscope.formats.output import cannot_write
 from layerscope.formats.replaceable import check_replaceable
+from layerscope.platforms import WINDOWS
 from layerscope.records.capture_data import Item
 from layerscope.records.definitions import Loss, Note
 from layerscope.service.messages import Message, event_count
@@ -67,7 +68,9 @@ class CaptureFile:
             return
         # Room for the count of losses, in a file with no name that not even a kill leaves behind.
         with suppress(OSError):
-            if path.is_file():
+            if (
+                path.is_file() and not WINDOWS
+            ):  # There the file would have a name, which the program could see.
                 with tempfile.TemporaryFile(dir=path.parent, buffering=0) as spare:
                     spare.write(os.urandom(_RESERVE_BYTES))
                     self._reserve.callback(Descriptor(os.dup(spare.fileno()), unnamed=True).close)

@@ -13,6 +13,8 @@ from layerscope.formats.descriptor import Descriptor
 from layerscope.formats.output import cannot_write
 from layerscope.platforms.clock import monotonic
 from layerscope.platforms.files import open_to_append
+from layerscope.platforms.sockets import SEND_FLAGS
+from layerscope.service.threads import pause
 
 POLL_SECONDS = 0.05
 
@@ -59,7 +61,8 @@ class Channel:
         self.waited_seconds = 0.0
         """For how long it has held up sending, in all."""
         if host:
-            host.checked().setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+            with suppress(OSError):  # macOS refuses more than its limit.
+                host.checked().setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
 
     def send(self, data: bytes, gives_up: Callable[[], bool]) -> None:
         """Blocks while the host is not reading, until `gives_up` says so."""
@@ -69,12 +72,12 @@ class Channel:
             self._outgoing.write(rest)
         while rest and self._host and not self.broken:
             try:
-                rest = rest[self._host.checked().send(rest, socket.MSG_NOSIGNAL) :]
+                rest = rest[self._host.checked().send(rest, SEND_FLAGS) :]
                 self.stalled_seconds = 0.0
             except BlockingIOError:
                 began = monotonic()
                 self.broken |= gives_up()
-                self._wait(select.POLLOUT)
+                self._wait(to_send=True)
                 self.stalled_seconds += (waited := monotonic() - began)
                 self.waited_seconds += waited
             except OSError:
@@ -82,7 +85,7 @@ class Channel:
 
     def receive(self) -> bytes | None:
         """What comes within a moment, or None once the host has gone."""
-        self._wait(select.POLLIN)
+        self._wait(to_send=False)
         try:
             data = self._host.checked().recv(_RECEIVE_BYTES) if self._host else b""
         except BlockingIOError:
@@ -112,9 +115,11 @@ class Channel:
         if self._host:
             self._host.close()
 
-    def _wait(self, event: int) -> None:
+    def _wait(self, *, to_send: bool) -> None:
+        if not self._host:
+            pause(POLL_SECONDS)
+            return
         poller = select.poll()
-        if self._host:
-            with suppress(OSError):
-                poller.register(self._host.checked(), event)
+        with suppress(OSError):
+            poller.register(self._host.checked(), select.POLLOUT if to_send else select.POLLIN)
         poller.poll(POLL_SECONDS * 1000)

@@ -13,14 +13,15 @@ from layerscope.armnn.client.translator import Translator
 from layerscope.armnn.sockets import (
     GATORD_SOCKET,
     GuardedSocket,
-    peer_credentials,
     socket_address,
     socket_name,
 )
 from layerscope.errors import UsageError
 from layerscope.formats.output import PathLike
 from layerscope.formats.replaceable import check_replaceable
+from layerscope.platforms import WINDOWS
 from layerscope.platforms.clock import monotonic
+from layerscope.platforms.sockets import NO_SOCKETS, peer_credentials
 from layerscope.service.service import SHUTDOWN_SECONDS, ProfilingService
 from layerscope.service.threads import pause, start_thread
 
@@ -78,7 +79,11 @@ def as_connect(connect: ConnectLike, *, wait: float = 0.0) -> Connect | None:
 
 def connector_for(connect: ConnectLike) -> Callable[[ProfilingService], None] | None:
     """The function with which a Runtime starts streaming, or None if no host is wanted."""
-    return Connector(options).start if (options := as_connect(connect)) else None
+    options = as_connect(connect)
+    if options and WINDOWS and not options.file_only:
+        log.warning("%s Going on without a host.", NO_SOCKETS)
+        return None
+    return Connector(options).start if options else None
 
 
 class Connector:

@@ -15,11 +15,11 @@ from time import sleep
 from layerscope.armnn.sockets import (
     GATORD_SOCKET,
     is_path,
-    new_socket,
-    peer_credentials,
     socket_address,
+    socket_name,
 )
 from layerscope.errors import UsageError
+from layerscope.platforms.sockets import SEND_FLAGS, new_socket, peer_credentials
 
 MAX_BACKLOG_BYTES = 256 << 20
 
@@ -67,7 +67,7 @@ class Client:
         """In one write, since a command in pieces aborts Arm NN. One that does not read gets no more."""
         try:
             if self.listens:
-                self.listens = self.connection.send(commands, socket.MSG_NOSIGNAL) == len(commands)
+                self.listens = self.connection.send(commands, SEND_FLAGS) == len(commands)
         except OSError:
             self.listens = False
 
@@ -85,7 +85,7 @@ class Server:
         """How often it has looked and found nothing to read."""
         self.accept_error: OSError | None = None
         """Why a client had to wait, unanswered. What it did meanwhile was not recorded."""
-        self._listener = _bind(name)
+        self._listener = _bind(name := socket_name(name))
         self._file = Path(name).absolute() if is_path(name) else None
         if self._file and any_user:
             self._file.chmod(0o666)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
-from time import clock_gettime_ns
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from layerscope.backends.system import sensors
 from layerscope.backends.system.process import CoreLoad, ResidentMemory, Usage
 from layerscope.backends.system.source import UNKNOWN, Source
 from layerscope.errors import LayerscopeError
-from layerscope.platforms.clock import monotonic, monotonic_ns
+from layerscope.platforms.clock import cpu_time_of, monotonic, monotonic_ns
 from layerscope.records.capture_data import Item
 from layerscope.records.definitions import CounterKind, Series
 from layerscope.records.system_counters import CATEGORY
@@ -53,8 +52,7 @@ class ProcessUsage(Source):
 
     def read(self) -> Iterable[float]:
         status = _read(f"/proc/{self._pid}/stat").rpartition(b")")[2].split()
-        # The id of a process's CPU clock, which is far finer than the ticks in its status.
-        used_us = clock_gettime_ns(~self._pid << 3 | 2) // 1000
+        used_us = cpu_time_of(self._pid) // 1000
         faults = int(status[_MINOR_FAULTS]), int(status[_MAJOR_FAULTS])
         new = self.advance_to([used_us, *faults, *(self._totals[3:] + self._read_threads())])
         # A process that has ended and has not been waited for holds no memory.

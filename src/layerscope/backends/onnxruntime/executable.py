@@ -28,8 +28,8 @@ from layerscope.engine import (
     Table,
     TimedRun,
     check_model_file,
+    from_high_resolution_clock,
     make_executions,
-    offset_to_monotonic,
     with_file,
 )
 from layerscope.errors import ModelError
@@ -67,7 +67,7 @@ class _ProfilingSession:
             options.enable_profiling = True
             options.profile_file_prefix = str(cleanup.enter_context(scratch_folder()) / "profile")
             self.session = setup.open(model, options)
-            self.origin_ns = self.session.get_profiling_start_time_ns() + offset_to_monotonic()
+            self.origin_ns = from_high_resolution_clock(self.session.get_profiling_start_time_ns())
             self.cleanup = cleanup.pop_all()
 
     def run(self, bound: Any, *, wanted: bool) -> TimedRun:

@@ -15,7 +15,15 @@ from layerscope.backends.onnxruntime.feeds import Feeds, feed_of
 from layerscope.backends.onnxruntime.options import OptionCopies
 from layerscope.backends.onnxruntime.profiling import ProfileReader, inference_numbers
 from layerscope.backends.onnxruntime.sessions import CPU, LEVELS, describe_session
-from layerscope.engine import Call, Step, Table, WatchedModel, Watcher, named_after, offset_to_monotonic
+from layerscope.engine import (
+    Call,
+    Step,
+    Table,
+    WatchedModel,
+    Watcher,
+    from_high_resolution_clock,
+    named_after,
+)
 from layerscope.formats.profiles.onnxruntime.events import ParsedProfile
 from layerscope.formats.scratch import scratch_folder
 from layerscope.graph import Tensor
@@ -109,7 +117,7 @@ class WatchedSession(WatchedModel):
         if not (path and runs and self.watcher.wants_layers):
             return
         # At once, since the program may be about to move or remove the file.
-        if profile := self._read(Path(path), origin_ns + offset_to_monotonic()):
+        if profile := self._read(Path(path), from_high_resolution_clock(origin_ns)):
             self.add_layers(
                 profile.executions[profile.executions["inference"] >= 0], inference_numbers(profile, runs)
             )

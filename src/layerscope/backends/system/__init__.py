@@ -10,9 +10,11 @@ from pathlib import Path
 
 from layerscope.backends.system import sensors
 from layerscope.backends.system.perf import ThreadEvents
+from layerscope.backends.system.portable import PortableLoad, PortableMemory
 from layerscope.backends.system.process import CoreLoad, ResidentMemory, Usage
-from layerscope.backends.system.source import Source
+from layerscope.backends.system.source import Source, UnavailableError
 from layerscope.errors import LayerscopeError
+from layerscope.platforms import LINUX, WINDOWS
 from layerscope.platforms.clock import monotonic
 from layerscope.profiler.perf_events import HARDWARE_EVENTS, PerfEvent
 from layerscope.records import system_counters as names
@@ -20,6 +22,10 @@ from layerscope.runtime.backend import Backend
 from layerscope.service.backend_profiling import BackendProfiling
 
 log = logging.getLogger(__name__)
+
+
+def _not_on_this_system() -> Source:
+    raise UnavailableError("layerscope cannot read this on this operating system. Run on Linux for it.")
 
 
 class SystemBackend(Backend):
@@ -38,6 +44,14 @@ class SystemBackend(Backend):
             names.ENERGY: partial(sensors.Energy, root),
             **{event.name: partial(ThreadEvents, event) for event in perf_events},
         }
+        if not LINUX:
+            self._finders = {
+                **dict.fromkeys(["Page faults and context switches"] * WINDOWS, _not_on_this_system),
+                **dict.fromkeys(list(self._finders)[1:], _not_on_this_system),
+                names.CPU_TIME: Usage,
+                names.RESIDENT_MEMORY: PortableMemory,
+                names.CORE_LOAD: PortableLoad,
+            }
         # Each Runtime has baselines of its own.
         self._sources: weakref.WeakKeyDictionary[BackendProfiling, list[Source]] = weakref.WeakKeyDictionary()
 

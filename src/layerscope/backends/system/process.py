@@ -1,9 +1,10 @@
 """What the kernel always counts: the process's use of resources, and the load of its cores."""
 
 import re
-import resource
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from mmap import PAGESIZE
+from operator import sub
 from pathlib import Path
 
 from layerscope.backends.system.source import (
@@ -11,10 +12,12 @@ from layerscope.backends.system.source import (
     Register,
     Source,
     UnavailableError,
-    allowed_cores,
     reader,
 )
+from layerscope.platforms import WINDOWS
 from layerscope.platforms.clock import monotonic
+from layerscope.platforms.cores import allowed_cores
+from layerscope.platforms.usage import process_usage
 from layerscope.records import system_counters as names
 
 # user, nice, system, idle, iowait, irq, softirq and steal. The guest times that follow are part of user.
@@ -28,24 +31,19 @@ SHORTEST_LOAD_SECONDS = 0.045
 class Usage(Source):
     def declare(self, register: Register) -> None:
         register(names.CPU_TIME, "User and system time of all the process's threads", units="microseconds")
+        if WINDOWS:
+            return
         register(names.MINOR_FAULTS, "Page faults that needed no disk", units="faults")
         register(names.MAJOR_FAULTS, "Page faults that waited for a disk", units="faults")
         register(names.VOLUNTARY_SWITCHES, "Times that a thread waited", units="switches")
         register(names.INVOLUNTARY_SWITCHES, "Times that a thread lost its core", units="switches")
 
     def start(self, held: ExitStack) -> None:
-        self._used = resource.getrusage(resource.RUSAGE_SELF)
+        self._used = process_usage()
 
     def read(self) -> Iterable[float]:
-        before = self._used
-        now = self._used = resource.getrusage(resource.RUSAGE_SELF)
-        return (
-            int((now.ru_utime - before.ru_utime + now.ru_stime - before.ru_stime) * 1e6 + 0.5),
-            now.ru_minflt - before.ru_minflt,
-            now.ru_majflt - before.ru_majflt,
-            now.ru_nvcsw - before.ru_nvcsw,
-            now.ru_nivcsw - before.ru_nivcsw,
-        )
+        before, self._used = self._used, process_usage()
+        return map(sub, self._used, before)
 
 
 class ResidentMemory(Source):
@@ -60,7 +58,7 @@ class ResidentMemory(Source):
             "The process's memory that is in RAM, including the profiler's",
             kind="absolute",
             units="bytes",
-            multiplier=resource.getpagesize(),
+            multiplier=PAGESIZE,
         )
 
     def start(self, held: ExitStack) -> None:
@@ -85,21 +83,28 @@ class CoreLoad(Source):
         register(names.CORE_LOAD, description, kind="absolute", units="percent", cores=self._cores)
 
     def start(self, held: ExitStack) -> None:
-        self._read = reader(held, self._path, _LONGEST_CORE_LINE * (self._cores + 1))
-        self._ticks: dict[int, tuple[int, int]] = {}
+        self._open(held)
+        self._ticks: dict[int, tuple[float, float]] = {}
         self.read()
         self.due = monotonic() + self.shortest_interval
 
     def read(self) -> Iterable[float]:
         loads = [UNKNOWN] * self._cores
-        for line in _CORE_LINE.findall(self._read()):
-            if (core := int(line[0])) in self._allowed and core < self._cores:
-                total, idle = sum(map(int, line[1:])), int(line[4]) + int(line[5])
+        for core, total, idle in self._core_times():
+            if core in self._allowed and core < self._cores:
                 total_before, idle_before = self._ticks.setdefault(core, (total, idle))
                 if total > total_before:
                     self._ticks[core] = total, idle
                     loads[core] = min(100 - 100 * (idle - idle_before) / (total - total_before), 100)
         return loads
+
+    def _open(self, held: ExitStack) -> None:
+        self._read = reader(held, self._path, _LONGEST_CORE_LINE * (self._cores + 1))
+
+    def _core_times(self) -> Iterator[tuple[int, float, float]]:
+        """Each core's number, its time so far, and the idle part of that."""
+        for line in _CORE_LINE.findall(self._read()):
+            yield int(line[0]), sum(map(int, line[1:])), int(line[4]) + int(line[5])
 
 
 def _read_proc(path: Path) -> bytes:

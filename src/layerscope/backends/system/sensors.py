@@ -11,9 +11,9 @@ from layerscope.backends.system.source import (
     Register,
     Source,
     UnavailableError,
-    allowed_cores,
     reader,
 )
+from layerscope.platforms.cores import allowed_cores
 from layerscope.records import system_counters as names
 
 # Firmware can take a millisecond to answer, and its answer changes slowly.

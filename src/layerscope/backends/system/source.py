@@ -5,7 +5,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
-from os import pread
 from pathlib import Path
 
 from layerscope.errors import LayerscopeError
@@ -54,9 +53,5 @@ class Source(ABC):
 def reader(held: ExitStack, path: Path, size: int = 128) -> Callable[[], bytes]:
     """Reading a kernel file again from its start costs a fraction of opening it again."""
     descriptor = held.enter_context(closing(Descriptor(os.open(path, os.O_RDONLY))))
+    pread = os.pread  # Bound now, since a test suite may mock it.
     return lambda: pread(descriptor.fileno(), size, 0)
-
-
-def allowed_cores() -> set[int]:
-    """Those of the main thread. Other cores say nothing about this process."""
-    return os.sched_getaffinity(os.getpid())
