@@ -5,6 +5,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+from layerscope.platforms.signals import signals_named
+
 from support.needs import QUICK, slow
 
 for switch in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "HF_HUB_DISABLE_TELEMETRY"):
@@ -12,7 +14,7 @@ for switch in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "HF_HUB_DIS
 
 # A shell's background job, or nohup, hands these down ignored, and tests send them to their own children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-for number in (signal.SIGHUP, signal.SIGQUIT):
+for number in signals_named("SIGHUP SIGQUIT"):
     signal.signal(number, signal.SIG_DFL)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

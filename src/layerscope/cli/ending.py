@@ -21,7 +21,8 @@ def try_to_report(capture: Path, *, stderr: bool, format: str | None, warmup: Wa
         summary = load(capture).summary(warmup=warmup)
         if not stderr or format not in (None, "table"):  # A table on standard error begins with the loss.
             warn_of_loss(summary)
-        deliver(summary.render(format or "table", **view, **screen(stderr=stderr)), stderr=stderr)
+        text = summary.render(format or "table", **view, **screen(stderr=stderr))
+        deliver(text, stderr=stderr, format=format)
     except LayerscopeError as error:
         tell(f"Warning: {error}")
     except OSError:

@@ -25,6 +25,8 @@ GATE_FAILED = 1
 _REDRAW_SECONDS = 0.25
 _LOG_SECONDS = 10.0
 _PIPED_WIDTH = 80
+_PLAIN_SIGNS = dict(zip("█▉▊▋▌▍▎▏µ×·–−…→↳°", "#####...ux.--~>> ", strict=True))
+"""For encodings such as Windows's code pages. Each is one column wide, so that tables stay aligned."""
 
 
 def screen(output: Path | None = None, *, stderr: bool = False) -> dict[str, Any]:
@@ -32,18 +34,28 @@ def screen(output: Path | None = None, *, stderr: bool = False) -> dict[str, Any
     console = Console(stderr=stderr)
     if output or not console.is_terminal:
         return {"width": _PIPED_WIDTH, "color": False}
-    return {"width": console.width, "color": not (console.no_color or console.is_dumb_terminal)}
+    return {
+        "width": console.width,
+        "color": not (console.no_color or console.is_dumb_terminal or console.legacy_windows),
+    }
 
 
-def deliver(text: str, output: Path | None = None, *, stderr: bool = False) -> None:
+def deliver(
+    text: str, output: Path | None = None, *, stderr: bool = False, format: str | None = "table"
+) -> None:
+    """A table is for the eye, and takes the stream's encoding. Other formats are UTF-8 wherever they go."""
     if output:
         with replacing(output) as draft:
             draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         return
     if (stream := sys.stderr if stderr else sys.stdout) is None:
         raise OutputError("Cannot write to standard output, which is closed. Send it to a file or /dev/null.")
+    encoding = stream.encoding if format in (None, "table") else "utf-8"
+    lacking = {
+        ord(sign): plain for sign, plain in _PLAIN_SIGNS.items() if not sign.encode(encoding, "ignore")
+    }
     try:
-        click.echo(text.encode(stream.encoding, "backslashreplace"), nl=False, err=stderr)
+        click.echo(text.translate(lacking).encode(encoding, "backslashreplace"), nl=False, err=stderr)
     except OSError as error:
         if stderr or isinstance(error, BrokenPipeError):
             raise

@@ -109,7 +109,8 @@ def command(
     with replacing(output) if output else nullcontext() as draft:
         with showing_progress() as progress:
             result = diff(a, b, options=_options_by_side(options), progress=progress, **how)
-        deliver(result.render(format, by=by, phase=phase, depth=depth, top=top, **screen(output)), draft)
+        text = result.render(format, by=by, phase=phase, depth=depth, top=top, **screen(output))
+        deliver(text, draft, format=format)
     gate = result.gate
     if output or format != "table":
         for warning in result.warnings:

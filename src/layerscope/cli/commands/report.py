@@ -41,7 +41,7 @@ def command(
     format = format or format_for(output)
     summary = load(file, model=model, options=options).summary(warmup=warmup)
     warn_of_loss(summary)
-    deliver(summary.render(format, **view, **screen(output)), output)
+    deliver(summary.render(format, **view, **screen(output)), output, format=format)
     if output:
         tell(f"Wrote {output}")
     enforce_budget(summary, budget)

@@ -60,6 +60,7 @@ def command(
         capture = run(model, output=path, progress=progress, **how)
     summary = capture.summary()
     warn_of_loss(summary)
-    deliver(summary.render(format or "table", by=by, depth=depth, top=top, phase=phase, **screen()))
+    text = summary.render(format or "table", by=by, depth=depth, top=top, phase=phase, **screen())
+    deliver(text, format=format)
     tell(f"Saved {path}")
     enforce_budget(summary, budget)
