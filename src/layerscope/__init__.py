@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from layerscope.api.profile import profile
     from layerscope.api.run import run
     from layerscope.api.runtime import Runtime
+    from layerscope.api.tune import tune
     from layerscope.armnn.client.connect import Connect
     from layerscope.errors import LayerscopeError
     from layerscope.profiler.instruments import Instrument
@@ -43,6 +44,7 @@ _HOMES = {
     "profile": "api.profile",
     "run": "api.run",
     "scope": "recorder",
+    "tune": "api.tune",
 }
 
 __all__ = [
@@ -66,6 +68,7 @@ __all__ = [
     "profile",
     "run",
     "scope",
+    "tune",
 ]
 
 

@@ -17,9 +17,11 @@ import layerscope.protocol
 from layerscope.analysis.diff.result import Comparison
 from layerscope.analysis.grouping import Group
 from layerscope.analysis.summary import Summary
+from layerscope.analysis.tuning.result import TuningResult
 from layerscope.api.diff import Diff
 from layerscope.api.profile import Profile
 from layerscope.api.runtime import Network
+from layerscope.api.tune import Tuning
 from layerscope.cli import main
 from layerscope.exports import parquet
 from layerscope.profiler.events import Event, Measurement
@@ -35,6 +37,7 @@ HANDED_OUT = (
     layerscope.Capture,
     layerscope.Summary,
     Diff,
+    Tuning,
     Profile,
     Network,
     State,
@@ -114,7 +117,7 @@ def options():
 
 
 def data_fields():
-    for name, shape in msgspec.json.schema_components([Summary, Group, Comparison])[1].items():
+    for name, shape in msgspec.json.schema_components([Summary, Group, Comparison, TuningResult])[1].items():
         yield from (f"json {name}.{field}" for field in shape.get("properties", ()))
     for table, columns in (parquet._COLUMNS | {"all": parquet._ORIGIN}).items():
         yield from (
@@ -143,6 +146,7 @@ def test_the_version_is_the_packages():
 def test_each_field_of_a_result_is_an_attribute():
     assert set(attributes(layerscope.Summary)) == set(Summary.__struct_fields__)
     assert set(attributes(Diff)) == set(Comparison.__struct_fields__)
+    assert set(attributes(Tuning)) == set(TuningResult.__struct_fields__)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,19 @@ class Latency(Struct, kw_only=True):
     max_us: float
 
 
+class PacingSummary(Struct, kw_only=True):
+    """Of plain runs that were started at a fixed rate."""
+
+    rate_hz: float
+    frames: int
+    missed: int
+    """Frames that were not finished when the next arrived."""
+    cpu_us: float | None
+    """For each inference, of all threads, with any spinning between runs."""
+    cpu_cores: float | None
+    """How many cores that keeps busy, on average."""
+
+
 class LayerSummary(Struct, kw_only=True):
     """`calls` and `total_us` are over all profiled inferences; the other figures are per inference."""
 
@@ -147,6 +160,7 @@ class NetworkSummary(Struct, kw_only=True, dict=True):
     load_us: float | None
     first_run_us: float | None
     latency: Latency | None
+    pacing: PacingSummary | None = None
     left_out: list[LeftOut] = []
     tick_unit: str | None = None
     """What its layers' `ticks` count, where they have any: ticks or cycles."""

@@ -15,6 +15,7 @@ from layerscope.analysis.network_summary import (
     LayerSummary,
     LeftOut,
     NetworkSummary,
+    PacingSummary,
     ShapeGroupSummary,
 )
 from layerscope.analysis.rates import without_impossible_rates
@@ -23,7 +24,7 @@ from layerscope.analysis.shape_groups import ShapeGroup, common_inputs
 from layerscope.analysis.ticks import add_ticks
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.lookup import Column
-from layerscope.records.network import Network
+from layerscope.records.network import Network, Pacing
 from layerscope.records.tables import Table
 
 
@@ -92,6 +93,7 @@ def _summarise(capture: CaptureData, network: Network, runs: Runs, figures: Figu
         load_us=microseconds(network.load_ns),
         first_run_us=microseconds(runs.every["duration"][0]) if len(runs.every) else None,
         latency=latency_of(runs.plain["duration"]),
+        pacing=_pacing(network.pacing) if network.pacing else None,
         left_out=list(_left_out(runs)),
         profiled_us=microseconds(times.inference_ns),
         overhead_ratio=figures.overhead,
@@ -204,6 +206,17 @@ def latency_of(times_ns: Column) -> Latency | None:
         count=len(times),
         mean_us=float(times.mean()),
         max_us=slowest,
+    )
+
+
+def _pacing(pacing: Pacing) -> PacingSummary:
+    is_known = pacing.cpu_ns > 0  # A system's CPU clock may be too coarse for a few short runs.
+    return PacingSummary(
+        rate_hz=pacing.rate_hz,
+        frames=pacing.frames,
+        missed=pacing.missed,
+        cpu_us=pacing.cpu_ns / pacing.runs / 1000 if is_known else None,
+        cpu_cores=pacing.cpu_ns / 1e9 * pacing.rate_hz / pacing.frames if is_known else None,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from layerscope.analysis.runs import Warmup
 from layerscope.api.capture import Capture
 from layerscope.armnn.client.connect import RUN_WAIT_SECONDS, ConnectLike, as_connect
+from layerscope.errors import UsageError
 from layerscope.formats.output import PathLike, refuse_to_overwrite
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model, no_progress
 from layerscope.runtime.inputs import requests_for
@@ -22,6 +23,7 @@ def run(
     runs: int | None = None,
     seconds: float | None = None,
     warmup: Warmup = "auto",
+    rate: float | None = None,
     threads: int | None = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -47,7 +49,12 @@ def run(
     requests = with_generation(
         requests_for(dims, shapes, inputs), [(model, engine)], prompt_tokens, new_tokens
     )
+    if rate is not None and (len(requests) > 1 or requests[0].generates):
+        raise UsageError(
+            "A rate is kept on one input shape. Give each dimension one size, and for a language model "
+            "give its lengths with --dim."
+        )
     setup = ModelSetup(model=model, engine=engine, threads=threads, options=options or {}, inputs=requests)
-    plan = RunPlan(runs=runs, seconds=seconds, warmup=warmup)
+    plan = RunPlan(runs=runs, seconds=seconds, warmup=warmup, rate=rate)
     host = as_connect(connect, wait=RUN_WAIT_SECONDS)
     return Capture(measure_model(setup, plan, path, progress, connect=host), path.name if path else None)

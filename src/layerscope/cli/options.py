@@ -165,6 +165,18 @@ budget_option = click.option(
     "--budget", metavar="33ms", callback=_budget, help="Exit with 1 if the p95 latency is over this."
 )
 
+
+def _rate(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else float(re.sub(r"(?i)\s*(hz|fps)\s*$", "", text))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number of inferences a second, such as 30.") from None
+
+
+rate_option = click.option(
+    "--rate", metavar="HZ", callback=_rate, help="Run this many times a second, as a camera would."
+)
+
 capture_option = click.option(
     "-o",
     "--output",

@@ -48,7 +48,7 @@ class Contest:
 def measure_in_turn(contest: Contest, progress: Progress) -> Evidence:
     warned: set[str] = set()
     try:
-        with closing(start_server(_slow_imports(contest.setups))) as fork_server:
+        with closing(start_server(slow_imports(contest.setups))) as fork_server:
             return _measure(contest, lambda label: ProcessWorker(fork_server, label, warned), progress)
     except NotPortableError as error:
         log.debug("A model cannot be passed on: %s", error)
@@ -63,7 +63,7 @@ def measure_in_turn(contest: Contest, progress: Progress) -> Evidence:
 def _measure(contest: Contest, start: Callable[[str], Worker], progress: Progress) -> Evidence:
     outputs, notes = _outputs(contest, start, progress)
     began = monotonic()
-    rounds = _run_rounds(contest, start, progress)
+    rounds = run_rounds(contest, start, progress)
     evidence = evidence_of_shapes(
         list(zip(*rounds, strict=True)), monotonic() - began, phase_weights(contest.setups[0].inputs)
     )
@@ -94,7 +94,7 @@ def _outputs(
         raise
 
 
-def _slow_imports(setups: Sequence[ModelSetup]) -> Iterator[str]:
+def slow_imports(setups: Sequence[ModelSetup]) -> Iterator[str]:
     """Modules to import once, before forking. Other engines may start threads, which a fork would lose."""
     yield "layerscope.measure.outputs"
     for model in (setup.model for setup in setups):
@@ -106,7 +106,7 @@ def _slow_imports(setups: Sequence[ModelSetup]) -> Iterator[str]:
             yield from ("onnx", "layerscope.backends.onnxruntime.executable")
 
 
-def _run_rounds(contest: Contest, start: Callable[[str], Worker], progress: Progress) -> list[list[Round]]:
+def run_rounds(contest: Contest, start: Callable[[str], Worker], progress: Progress) -> list[list[Round]]:
     """For each round, its result on each shape. Ctrl-C after the first round keeps the finished ones."""
     runner = RoundRunner(contest.setups, contest.plan)
     rounds: list[list[Round]] = []

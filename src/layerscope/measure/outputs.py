@@ -46,17 +46,17 @@ class LoadedModel:
 
     def __init__(self, setup: ModelSetup) -> None:
         self._requests = setup.inputs
-        self._executable = load_executable(BackendRegistry.installed(), **setup.load_arguments)
-        self._specs = self._executable.input_specs  # A torch module changes them to suit each request.
+        self.executable = load_executable(BackendRegistry.installed(), **setup.load_arguments)
+        self._specs = self.executable.input_specs  # A torch module changes them to suit each request.
 
     def samples(self) -> Iterator[Sample]:
         """Run on each sample of the setup's inputs, or on made-up inputs of each shape."""
         for request in self._requests:
-            yield from map(self.run, samples_of(self._executable, request))
+            yield from map(self.run, samples_of(self.executable, request))
 
     def run(self, request: InputRequest) -> Sample:
         """Run on the first inputs that the model accepts."""
-        executable, refusal = self._executable, None
+        executable, refusal = self.executable, None
         if request.phase:
             return self._run_phase(request)
         for inputs in executable.input_choices(request):
@@ -76,7 +76,7 @@ class LoadedModel:
             return self.run(sample.request)
         # A torch module may take more than arrays, so the same request is used where it gives the same ones.
         with suppress(LayerscopeError):
-            own = _input_arrays(next(self._executable.input_choices(sample.request)))
+            own = _input_arrays(next(self.executable.input_choices(sample.request)))
             if own.keys() == sample.inputs.keys() and all(
                 np.array_equal(own[k], sample.inputs[k]) for k in own
             ):
@@ -99,14 +99,14 @@ class LoadedModel:
 
     def _run_phase(self, request: InputRequest) -> Sample:
         """Caches are laid out differently on each engine, so only the next token's logits are compared."""
-        executable, decoder = self._executable, self._executable.decoder(request)
+        executable, decoder = self.executable, self.executable.decoder(request)
         with unwatched:
             bound = phase_inputs(decoder, request, executable.run).values
             logits = decoder.last_logits(bound, executable.run(bound))
         return Sample(request, {}, {"logits": np.array(logits)})
 
     def close(self) -> None:
-        self._executable.close()
+        self.executable.close()
 
 
 def compare_outputs(a: ModelSetup, b: ModelSetup, *, layers: bool = True) -> Outputs:

@@ -15,6 +15,7 @@ from layerscope.formats.capture import FORMAT_NAME
 from layerscope.formats.output import replacing
 from layerscope.measure.bursts import Bursts
 from layerscope.measure.generating import Generator
+from layerscope.measure.pacing import check_rate
 from layerscope.measure.warming import warm_up
 from layerscope.platforms.clock import monotonic
 from layerscope.records.capture_data import CaptureBuilder, CaptureData, Item
@@ -65,9 +66,13 @@ class RunPlan:
     runs: int | None = None
     seconds: float | None = None
     warmup: Warmup = "auto"
+    rate: float | None = None
+    """Inferences a second. None runs them in a tight loop."""
 
     def __post_init__(self) -> None:
         check_warmup(self.warmup)
+        if self.rate is not None:
+            check_rate(self.rate)
         if self.runs is not None and self.runs < 1:
             raise UsageError(f"Cannot measure {self.runs} runs. Give 1 or more.")
         if self.seconds is not None and not 0 < self.seconds < math.inf:
@@ -128,7 +133,7 @@ def measure_network(network: LoadedNetwork, bound: Any, plan: RunPlan, progress:
     with closing(Calibration(network.executable.calibration_chain)) as calibration:
         network.log.describe(profiler_cost=calibration.cost(), interleaved=True)
         progress("Warming up", None)
-        bursts = Bursts(network, bound, warm_up(network, bound, plan.warmup))
+        bursts = Bursts(network, bound, warm_up(network, bound, plan.warmup), plan.rate)
         rounds = _counted(bursts, plan.runs, plan.seconds) if plan.runs else _timed(bursts, plan.seconds)
         try:
             for done in rounds:

@@ -1,4 +1,4 @@
-"""Holds a Contender in a fresh process, or in this one."""
+"""Holds a Contender, or another loaded model, in a fresh process, or in this one."""
 
 import logging
 import pickle
@@ -6,6 +6,7 @@ import signal
 import traceback
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
@@ -19,7 +20,7 @@ from layerscope.platforms.processes import set_paused
 log = logging.getLogger(__name__)
 
 Task = str | Callable[..., Any]
-"""The name of a Contender's method, or a function that can be imported."""
+"""The name of a method of what the worker holds, or a function that can be imported."""
 
 
 def start_server(modules: Iterable[str]) -> ForkServer | Spawner:
@@ -29,6 +30,10 @@ def start_server(modules: Iterable[str]) -> ForkServer | Spawner:
 
 class NotPortableError(Exception):
     """A model or its inputs cannot be rebuilt in another process, as when a script defines its class."""
+
+
+class NoAnswerError(ModelError):
+    """A process gave no answer in the time allowed."""
 
 
 class Worker(Protocol):
@@ -42,25 +47,34 @@ class Worker(Protocol):
 
 
 class LocalWorker:
-    def __init__(self) -> None:
-        self._contender = Contender()
+    def __init__(self, holder: Callable[[], Any] = Contender) -> None:
+        self._held = holder()
 
     def ask(self, method: Task, *arguments: Any) -> None:
-        self._result = (getattr(self._contender, method) if isinstance(method, str) else method)(*arguments)
+        self._result = (getattr(self._held, method) if isinstance(method, str) else method)(*arguments)
 
     def answer(self) -> Any:
         return self._result
 
     def close(self) -> None:
-        self._contender.close()
+        self._held.close()
 
 
 class ProcessWorker:
     """Paused between requests, since engines' idle threads spin and would slow the other side."""
 
-    def __init__(self, fork_server: ForkServer | Spawner, label: str, warned: set[str]) -> None:
-        self._server, self._label, self._warned = fork_server, label, warned
-        self._pid, self._connection = fork_server.fork(serve)
+    def __init__(
+        self,
+        fork_server: ForkServer | Spawner,
+        label: str,
+        warned: set[str],
+        *,
+        holder: Callable[[], Any] = Contender,
+        patience: Callable[[], float | None] = lambda: None,
+    ) -> None:
+        """The process holds what `holder` makes. `patience` gives the seconds to wait for each answer."""
+        self._server, self._label, self._warned, self._patience = fork_server, label, warned, patience
+        self._pid, self._connection = fork_server.fork(partial(serve, holder))
 
     def ask(self, method: Task, *arguments: Any) -> None:
         try:
@@ -73,6 +87,8 @@ class ProcessWorker:
 
     def answer(self) -> Any:
         try:
+            if not self._connection.poll(seconds := self._patience()):
+                raise NoAnswerError(f"The process that ran {self._label} hung for {seconds:.0f} s.")
             result, warnings = self._connection.recv()
         except (EOFError, ConnectionError):
             raise self._crash() from None
@@ -112,10 +128,10 @@ class _Warnings(logging.Handler):
         self.messages.append(record.getMessage())
 
 
-def serve(connection: Connection) -> None:
+def serve(holder: Callable[[], Any], connection: Connection) -> None:
     warnings = _Warnings()
     logging.getLogger("layerscope").addHandler(warnings)
-    worker = LocalWorker()
+    worker = LocalWorker(holder)
     with suppress(EOFError, ConnectionError):
         while True:
             connection.send((_obey(worker, connection.recv_bytes()), warnings.messages))

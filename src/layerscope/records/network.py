@@ -62,6 +62,18 @@ class ProfilerCost(Stored, frozen=True, kw_only=True):
     """The true cost of an inference outside its layers."""
 
 
+class Pacing(Stored, frozen=True, kw_only=True):
+    """Plain runs that were started at a fixed rate. Each frame is due when the next one arrives."""
+
+    rate_hz: float
+    frames: int
+    missed: int
+    """Frames that were finished late, or dropped while an earlier one was still running."""
+    runs: int
+    cpu_ns: int
+    """Of all threads but the profiler's, in the runs and between them."""
+
+
 class Network(Stored, frozen=True, kw_only=True, tag="network"):
     """A loaded model. A later definition with the same id replaces it, and may only append layers."""
 
@@ -98,6 +110,7 @@ class Network(Stored, frozen=True, kw_only=True, tag="network"):
     """How many leading inferences were run as warm-up. None leaves it to be detected."""
     notes: tuple[str, ...] = ()
     """Sentences that a reader of this network's figures should see."""
+    pacing: Pacing | None = None
     replay_id: str | None = None
     """Set if its layers are measured after the program has ended. They come in a Replay with this id."""
 

@@ -44,7 +44,14 @@ class Grid:
     rows: list[Row] = field(default_factory=list)
 
 
-Element = Heading | Remark | Facts | Grid
+@dataclass(frozen=True)
+class Code:
+    """Python to copy, so its lines are never wrapped."""
+
+    text: str
+
+
+Element = Heading | Remark | Facts | Grid | Code
 
 
 def bar(fraction: float, width: int) -> str:

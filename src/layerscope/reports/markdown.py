@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from layerscope.reports.document import Element, Facts, Grid, Heading, Remark, bar
+from layerscope.formats.wording import printable
+from layerscope.reports.document import Code, Element, Facts, Grid, Heading, Remark, bar
 from layerscope.reports.escaping import markdown_text
 from layerscope.reports.outline import outline
 from layerscope.reports.view import Report
@@ -32,6 +33,8 @@ def _element(element: Element) -> str:
             return "\n".join(
                 f"- **{markdown_text(label)}** {markdown_text(text)}" for label, text in element.lines
             )
+        case Code():  # No line of Python starts with a backtick, so none can end the block.
+            return "\n".join(["```python", *map(printable, element.text.split("\n")), "```"])
         case Grid():
             rule = (
                 "".join("| ---: " if column.kind == "number" else "| --- " for column in element.columns)

@@ -66,6 +66,7 @@ def describe_engine(network: NetworkSummary, machine: Machine | None) -> str:
 def network_facts(network: NetworkSummary) -> list[tuple[str, str]]:
     facts = {
         "Latency": _latency(network),
+        "Paced": _paced(network),
         "Profiled": _profiled(network),
         "Start-up": _start_up(network),
         "Left out": ", ".join(map(_left_out, network.left_out)) if network.latency or network.warmup else "",
@@ -83,6 +84,17 @@ def _latency(network: NetworkSummary) -> str:
     spread = ", ".join(f"{name} {duration(time)}" for name, time in known.items())
     runs = plural(latency.count, "run") + (" of all shapes" if network.shapes_vary else "")
     return f"{duration(latency.median_us)} median ({spread}), {runs}"
+
+
+def _paced(network: NetworkSummary) -> str:
+    if not (pacing := network.pacing):
+        return ""
+    text = f"{pacing.rate_hz:g} Hz, missed {pacing.missed:,} of {plural(pacing.frames, 'deadline')}"
+    if pacing.cpu_cores is None:
+        return text
+    return (
+        f"{text}, {duration(pacing.cpu_us)} of CPU time an inference ({percent(pacing.cpu_cores)} of a core)"
+    )
 
 
 def _profiled(network: NetworkSummary) -> str:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from layerscope.analysis.shortening import shortened_together
 from layerscope.formats.wording import printable
-from layerscope.reports.document import Column, Element, Facts, Grid, Heading, Remark, bar
+from layerscope.reports.document import Code, Column, Element, Facts, Grid, Heading, Remark, bar
 from layerscope.reports.outline import outline
 from layerscope.reports.view import Report, ViewOptions
 
@@ -43,7 +43,7 @@ def lay_out(elements: Iterable[Element], options: ViewOptions) -> str:
         )
         if previous is not None and not follows_closely:
             console.print()
-        console.print(_renderable(element, options.width))
+        console.print(_renderable(element, options.width), soft_wrap=isinstance(element, Code))
         previous = element
     return "".join(line.rstrip() + "\n" for line in text.getvalue().splitlines())
 
@@ -61,6 +61,8 @@ def _renderable(element: Element, width: int) -> RenderableType:
             for label, value in element.lines:
                 facts.add_row(Text(printable(label)), Text(printable(value)))
             return facts
+        case Code():
+            return Text("\n".join(map(printable, element.text.split("\n"))))
         case Grid():
             return _grid(element, width)
 

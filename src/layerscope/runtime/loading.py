@@ -31,7 +31,7 @@ def load_executable(
         raise UsageError(f"Cannot run on {threads} threads. Give 1 or more.")
     if isinstance(model, str | os.PathLike):
         model = Path(model)
-    backend = _engine_called(registry, engine) if engine else _backend_for(registry, model)
+    backend = choose_backend(registry, model, engine)
     settings = {key: str(value) for key, value in (options or {}).items()}
     with unwatched:
         loaded = backend.load(model, LoadOptions(threads=threads, options=settings))
@@ -64,7 +64,11 @@ def _is_decoder(model: Any, engine: str | None) -> bool:
     if not isinstance(model, str | os.PathLike):
         return False
     registry, path = BackendRegistry.installed(), Path(model)
-    return (_engine_called(registry, engine) if engine else _backend_for(registry, path)).is_decoder(path)
+    return choose_backend(registry, path, engine).is_decoder(path)
+
+
+def choose_backend(registry: BackendRegistry, model: Any, engine: str | None) -> Backend:
+    return _engine_called(registry, engine) if engine else _backend_for(registry, model)
 
 
 def _engine_called(registry: BackendRegistry, name: str) -> Backend:

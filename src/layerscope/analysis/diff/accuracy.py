@@ -36,11 +36,11 @@ def spell_error(error: float | None) -> str:
 
 
 def differ(outputs: Outputs) -> bool:
-    return any(_faults(outputs, _CLEARLY_DIFFERENT, _LARGE_ERROR))
+    return any(output_faults(outputs, _CLEARLY_DIFFERENT, _LARGE_ERROR))
 
 
 def output_warnings(outputs: Outputs) -> Iterator[str]:
-    if faults := list(_faults(outputs, _CLEARLY_DIFFERENT, _LARGE_ERROR)):
+    if faults := list(output_faults(outputs, _CLEARLY_DIFFERENT, _LARGE_ERROR)):
         yield f"B's outputs differ from A's: {_listed(faults)}.{_where(outputs)}"
 
 
@@ -49,7 +49,7 @@ def output_notes(outputs: Outputs) -> list[str]:
 
 
 def cosine_check(outputs: Outputs, limit: float) -> Check:
-    if faults := list(_faults(outputs, limit, math.inf)):
+    if faults := list(output_faults(outputs, limit)):
         message = (
             f"Gate failed: {_listed(faults)}, and the least cosine allowed is {limit:g}.{_where(outputs)}"
         )
@@ -65,7 +65,7 @@ def worst_layers(outputs: Outputs) -> list[LayerError]:
     return sorted(harmful, key=lambda each: (not each.added_broken, -(each.added_error or 0)))
 
 
-def _faults(outputs: Outputs, least_cosine: float, largest_error: float) -> Iterator[str]:
+def output_faults(outputs: Outputs, least_cosine: float, largest_error: float = math.inf) -> Iterator[str]:
     for each in sorted(outputs.outputs, key=lambda each: 1 if each.cosine is None else each.cosine):
         if fault := _fault(each, least_cosine, largest_error):
             yield f"'{each.name}' {fault}"

@@ -63,7 +63,7 @@ def evidence_of_shapes(
     # An engine may find further layers on a later shape, so the last one has them all.
     a, b = (turn.network for turn in shapes[-1][0])
     parts = [_evidence(rounds, (a, b), seconds) for rounds in shapes]
-    warnings = list(_crowding([each for rounds in shapes for each in rounds]))
+    warnings = list(crowding([each for rounds in shapes for each in rounds]))
     if len(parts) == 1:
         return replace(parts[0], warnings=warnings)
     groups = [rounds[0][0].network.shape_groups[0] for rounds in shapes]
@@ -125,7 +125,7 @@ def _notes(a: Sequence[str], b: Sequence[str]) -> Iterator[str]:
         yield note if note in a and note in b else f"{'A' if note in a else 'B'}: {note}"
 
 
-def _crowding(rounds: Sequence[Round]) -> Iterator[str]:
+def crowding(rounds: Sequence[Round]) -> Iterator[str]:
     """Taking turns cancels a disturbance only if it hits both sides alike."""
     a, b = np.median([[turn.waited for turn in each] for each in rounds], axis=0)
     if max(a, b) >= _MUCH_WAITING:

@@ -18,6 +18,7 @@ from layerscope.cli.options import (
     input_options,
     measuring_options,
     phase_option,
+    rate_option,
     view_options,
 )
 from layerscope.cli.terminal import deliver, enforce_budget, screen, showing_progress, warn_of_loss
@@ -33,6 +34,7 @@ from layerscope.formats.output import unused_path
     help="onnxruntime, litert, torch, openvino or executorch.  [default: by the file]",
 )
 @measuring_options
+@rate_option
 @budget_option
 @input_options
 @generation_options
