@@ -130,6 +130,7 @@ def in_turn(commands):
     """Each program's result. One makes a request while the other is stopped, our threads in it included."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     programs = [subprocess.Popen(command, **pipes) for command in commands]
+    pids = []
     try:
         lines = [program.stdout.readline() for program in programs]
         pids = [int(line) for line in lines]
@@ -147,8 +148,9 @@ def in_turn(commands):
             program.wait()
         return [json.loads(line) for line in lines]
     finally:
-        for program in programs:
-            program.kill()
+        for program, pid in zip(programs, pids, strict=False):
+            if program.poll() is None:
+                os.kill(pid, signal.SIGKILL)
 
 
 def measure(name, stack, folder, config, requests, new_tokens, capture):

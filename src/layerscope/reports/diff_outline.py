@@ -127,6 +127,8 @@ def shape_grid(diff: Comparison) -> Grid:
         "interval": Column("Interval"),
         "verdict": Column("Verdict", "text"),
     } | ({"gate": Column("Gate", "text")} if diff.gate else {})
+    if diff.gate and diff.shape_groups[0].phase:
+        del columns["weight"]  # It leaves no room for the gate, and follows from the number of tokens.
     cells = map(_shape_cells, diff.shape_groups)
     return Grid(list(columns.values()), [Row([each[key] for key in columns]) for each in cells])
 

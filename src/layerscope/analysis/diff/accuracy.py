@@ -15,6 +15,7 @@ _MOST_NAMED = 3
 _LEAST_TO_NAME = 0.25
 """Of the largest error that a layer adds."""
 _MADE_UP = "The inputs were made up, which is weak evidence of accuracy. Give real ones with --inputs."
+_MADE_UP_PROMPT = "The prompt was random tokens, so the logits are weak evidence of accuracy."
 
 
 def check_min_cosine(limit: object) -> None:
@@ -44,8 +45,9 @@ def output_warnings(outputs: Outputs) -> Iterator[str]:
         yield f"B's outputs differ from A's: {_listed(faults)}.{_where(outputs)}"
 
 
-def output_notes(outputs: Outputs) -> list[str]:
-    return [*outputs.notes, *([_MADE_UP] if outputs.made_up else [])]
+def output_notes(outputs: Outputs, *, generates: bool = False) -> list[str]:
+    made_up = _MADE_UP_PROMPT if generates else _MADE_UP
+    return [*outputs.notes, *([made_up] if outputs.made_up else [])]
 
 
 def cosine_check(outputs: Outputs, limit: float) -> Check:

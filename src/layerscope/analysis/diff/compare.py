@@ -59,7 +59,7 @@ def compare(evidence: Evidence, labels: tuple[str, str], limits: Limits) -> Comp
         # A failed gate says the same.
         if limits.min_cosine is None or cosine_check(outputs, limits.min_cosine).outcome == "passed":
             comparison.warnings[:0] = output_warnings(outputs)
-        comparison.notes += output_notes(outputs)
+        comparison.notes += output_notes(outputs, generates=any(each.phase for each in evidence.shapes))
     return with_gate(comparison, limits)
 
 
