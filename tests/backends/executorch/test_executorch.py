@@ -95,6 +95,17 @@ def test_xnnpacks_kernels_are_matched_to_modules_and_marked(delegated):
     assert all(each.sources or each.serves for each in network.layers)
 
 
+def test_attention_that_is_spread_over_many_instructions_counts_each_product_once():
+    layer, x = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True).eval(), torch.rand(1, 5, 16)
+    network = measured(export("block.pte", {"forward": (layer, (x,))}))
+    attention = [5 * 16 * 48, 5 * 5 * 16, 5 * 5 * 16, 5 * 16 * 16]
+    assert [(each.sources[0], each.macs) for each in network.layers if each.macs != 0] == [
+        *(("self_attn", macs) for macs in attention),
+        ("linear1", 5 * 16 * 24),
+        ("linear2", 5 * 16 * 24),
+    ]
+
+
 def test_a_quantised_program():
     module = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3)).eval()
     network = measured(export("int8.pte", {"forward": (quantised(module, (IMAGE,)), (IMAGE,))}))

@@ -3,13 +3,12 @@
 Only the archive's JSON members are read. The others are pickles, which could run code.
 """
 
+import json
 import re
 import zipfile
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from layerscope.errors import ModelError
 from layerscope.formats.models.executorch.method import Method, make_node
@@ -37,7 +36,7 @@ def read_etrecord(path: Path) -> list[Method]:
             ]
     except OSError as error:
         raise ModelError(f"Cannot read the ETRecord {path}: {error.strerror}. Check the path.") from error
-    except (zipfile.BadZipFile, msgspec.DecodeError, LookupError, TypeError, ValueError, AttributeError):
+    except (zipfile.BadZipFile, RecursionError, LookupError, TypeError, ValueError, AttributeError):
         raise ModelError(
             f"{path} is not a whole ETRecord. Export with generate_etrecord=True, and save it with "
             "program.get_etrecord().save(FILE) after to_executorch()."
@@ -47,7 +46,7 @@ def read_etrecord(path: Path) -> list[Method]:
 def _load(archive: zipfile.ZipFile, member: str) -> Any:
     if archive.getinfo(member).file_size > _MOST_MEMBER_BYTES:
         raise ModelError(f"The graph in {archive.filename} is over 1 GB. Leave the ETRecord out.")
-    return msgspec.json.decode(archive.read(member))
+    return json.loads(archive.read(member))  # It holds -Infinity, which stricter parsers refuse.
 
 
 def _method(name: str, module: Any, handles: dict[str, Any], delegates: dict[str, Any]) -> Method:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from layerscope.formats.models.executorch.method import Method, make_node
+from layerscope.formats.profiles.etdump.assignment import assign_nodes
 from layerscope.formats.profiles.etdump.events import DELEGATE_CALL, LikeRuns, Step
 from layerscope.formats.xnnpack.layers import DelegatedLayers
 from layerscope.graph import Graph, Node, Unknown
@@ -47,20 +48,21 @@ class MethodLayers:
     def executions(self, runs: LikeRuns) -> Table:
         """In the file's ticks, with the runs' own numbers."""
         layer_of: dict[int, int] = {}
-        starts, inner = runs.starts.copy(), []
+        starts, inner, nodes_of = runs.starts.copy(), [], assign_nodes(self._method, runs.steps)
         for column, step in enumerate(runs.steps):
             if step.in_delegate:
                 inner.append(column)
                 continue
+            nodes = nodes_of[step.instruction]
             inside, steps = runs.durations[:, inner], [runs.steps[each] for each in inner]
             slack = runs.durations[:, column] + _XNNPACK_ROUNDING * len(inner) - inside.sum(axis=1)
             if inner and slack.min() >= 0 and inside.min() >= 0:
-                layer_of |= zip(inner, self._of_delegate(step, steps), strict=True)
+                layer_of |= zip(inner, self._of_delegate(step, steps, nodes), strict=True)
                 # A delegate's own clock may have another origin, so only its durations are used.
                 starts[:, inner] = starts[:, [column]] + np.cumsum(inside, axis=1) - inside
             else:
                 self._notes |= dict.fromkeys([_OTHER_CLOCK] * bool(inner))
-                layer_of[column] = self._of_step(step)
+                layer_of[column] = self._of_step(step, nodes)
             inner = []
         columns, layers, count = list(layer_of), list(layer_of.values()), len(runs.numbers)
         work = np.array([self._layers.work[each] for each in layers], np.float64).reshape(-1, 2)
@@ -75,26 +77,20 @@ class MethodLayers:
             bytes=np.tile(work[:, 1], count),
         )
 
-    def _of_delegate(self, call: Step, steps: list[Step]) -> Sequence[int]:
+    def _of_delegate(self, call: Step, steps: list[Step], nodes: list[Node]) -> Sequence[int]:
         tags = [found[1] for each in steps if (found := _XNNPACK_KERNEL.fullmatch(each.name))]
         if len(tags) < len(steps):
-            return [self._of_step(each) for each in steps]
-        graph = self._method.graph
-        nodes = [
-            node for node in self._method.nodes_of.get(call.instruction, ()) if not graph.is_constant(node)
-        ]
+            return [self._of_step(each, []) for each in steps]
         return self._layers.of_kernels(0, tags, nodes, call=call.instruction)
 
-    def _of_step(self, step: Step) -> int:
+    def _of_step(self, step: Step, nodes: list[Node]) -> int:
         if step not in self._known:
-            nodes = self._method.nodes_of.get(step.instruction, ())
             backend = self._method.delegates.get(step.instruction, "delegate")
             if step.in_delegate or step.name == DELEGATE_CALL:
                 op = step.name if step.in_delegate else backend
                 runs, others = Node(name="", op=op, kind=Unknown()), () if step.in_delegate else nodes
             else:
-                # One of the user's operators may have become several, which share its debug handle.
-                runs = next((node for node in nodes if node.op == step.name), None) or _stand_in(step, nodes)
+                runs = nodes[0] if nodes else _stand_in(step, self._method.nodes_of.get(step.instruction, ()))
                 backend, others = PORTABLE, ()
             name = f"{runs.op}:{step.instruction}"
             self._known[step] = self._layers.add_call(0, runs, name=name, backend=backend, fused=others)
