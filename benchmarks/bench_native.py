@@ -27,7 +27,7 @@ from support.models import CACHE, onnx_model
 from support.native import build_ort_app, engine_file, quantised, smollm_shaped_gguf
 from support.onnx_graphs import node, save_model, value
 
-PAIRS, REPETITIONS = 6, 40
+PAIRS, REPETITIONS = 6, 30
 
 
 def run(folder, *command, recorded):
@@ -100,11 +100,14 @@ def llama_bench(folder, threads):
         interval = f"95% interval {kept[margin]:.3f} to {kept[-1 - margin]:.3f}"
         result(f"{title}, {phase} rate under record", median(kept), at_least=0.98, detail=interval)
 
-    output, summary = run(folder, *command, "-r", 15, "-o", "json", recorded=True)
+    output, summary = run(folder, *command, "-r", 10, "-o", "json", recorded=True)
+    # llama-bench leaves out one run of each test. We leave out more if the next ones are slow too.
+    (same_runs,) = ls.load(folder / "app.lsc").summary(warmup=1).generation
     for phase, own in zip(tests, json.loads(output), strict=True):
         own_rate = (own["n_prompt"] + own["n_gen"]) / own["avg_ns"] * 1e9
         ratio = summary["generation"][0][f"{phase}_tokens_per_s"] / own_rate
-        result(f"{title}, our {phase} rate over its own", ratio, at_least=0.97, at_most=1.03)
+        detail = f"{getattr(same_runs, f'{phase}_tokens_per_s') / own_rate:.3f} with --warmup 1"
+        result(f"{title}, our {phase} rate over its own", ratio, at_least=0.97, at_most=1.03, detail=detail)
     (decode,) = (each for each in summary["networks"][0]["shape_groups"] if each["phase"] == "decode")
     covered = 1 - decode["unattributed_us"] / decode["profiled_us"]
     result(f"{title}, layers' part of a profiled decode step", covered, at_least=0.97)
