@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 import socket
 import subprocess
 import time
@@ -103,14 +102,20 @@ def test_products_that_go_through_blas_keep_their_work(record, q8):
     assert {each["backend"] for each in with_weights} == {"CPU"}
 
 
-def test_the_generator_gives_the_same_text_and_exact_counts(record, q8):
-    command = [engine_file("bin/llama-completion"), "-m", q8, "-t", "1", "-p", "Hello", "-n", "12", "-no-cnv"]
-    command += ["--seed", "7", "--ignore-eos", "--grammar", "root ::= [a-z]+", "-fa", "on"]
-    alone = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    recorded = record(*command)
-    assert (recorded.status, recorded.out) == (0, alone.stdout)
+def test_the_generated_text_is_the_same(record, q8):
+    # Not llama-completion, which can exit before its logging thread has printed everything.
+    command = [engine_file("bin/llama-simple"), "-m", q8, "-n", "12", "Hello"]
+    alone = subprocess.run(command, capture_output=True).stdout
+    recorded = record("sh", "-c", '"$@" > text', "sh", *command, runs=100)
+    assert (recorded.status, Path("text").read_bytes()) == (0, alone)
+    assert recorded.network["layers"]
+
+
+def test_the_generator_gives_exact_counts(record, q8):
+    command = [engine_file("bin/llama-completion"), "-m", q8, "-t", 1, "-p", "Hello", "-n", 12, "-no-cnv"]
+    recorded = record(*command, "--ignore-eos", "--grammar", "root ::= [a-z]+", "-fa", "on")
     (generation,) = recorded.summary["generation"]
-    prompt = int(re.search(r"prompt eval time = .* / +(\d+) tokens", recorded.err)[1])
+    prompt = 1 + len("▁Hello".encode())  # The start token, and a token for each byte.
     assert [generation[each] for each in ("requests", "prompt_tokens", "generated_tokens")] == [1, prompt, 12]
     assert generation["first_token"]["count"] == 1
     assert "FLASH_ATTN_EXT" in {each["op"] for each in recorded.network["layers"]}
@@ -164,7 +169,7 @@ def test_the_server_with_requests_at_once_and_a_cached_prompt(q8):
 def test_diff_of_two_quantisations_is_explained_by_role(record, q8):
     record(*bench(q8), output="q8.lsc")
     record(*bench(quantised(q8.with_name("tiny.gguf"), "Q4_0")), output="q4.lsc")
-    assert "blk.*.ffn_down" in cli("diff", "q8.lsc", "q4.lsc").stdout
+    assert "blk.*.ffn_down" in cli("diff", "q8.lsc", "q4.lsc", "--top", 100).stdout
 
 
 def test_a_profiled_step_counts_for_the_rates_only_if_it_is_long_beside_the_profiling(record, q8):

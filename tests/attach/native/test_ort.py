@@ -54,7 +54,7 @@ def test_layers_have_the_users_names_and_work(record_unharmed, app, cnn, way):
     network = recorded.network
     assert recorded.summary["complete"]
     assert network["inferences"] == 40
-    assert network["latency"]["count"] >= 10
+    assert 0 < recorded.capture._data.inferences["profiled"].sum() <= 25
     assert conv_macs(network) == CONV_MACS
     assert all(each["sources"] or each["serves"] for each in network["layers"])
     assert not any(each["inferred"] for each in network["layers"])
