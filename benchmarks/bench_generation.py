@@ -1,18 +1,20 @@
 """Language models under `record`, on each stack, against the program's own clock and the model's config.
 
-python benchmarks/bench_generation.py [--models distilgpt2,SmolLM2] [--stacks ...] [--folder DIR]
+python benchmarks/bench_generation.py [--models distilgpt2,SmolLM2] [--stacks ...] [--parts ...] [--folder DIR]
 
-It downloads the models and exports them once, into --folder. Each program then generates 1,000 tokens twice,
-with and without `record`. The two take turns on the processor, so that a drift in its speed hits both alike.
+It downloads the models and exports them once, into --folder. For the cost, each program generates 1,000
+tokens with and without `record`. The two take turns of 0.1 s, so that a drift in its speed hits both alike.
 """
 
 import argparse
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +33,7 @@ FILES = (
     "tokenizer_config.json",
 )
 PROMPT_TOKENS = 64
+SLICE_SECONDS = 0.1
 
 
 def macs_from_config(config, context):
@@ -127,38 +130,52 @@ def exported(name, source, folder):
 
 
 def in_turn(commands):
-    """Each program's result. One makes a request while the other is stopped, our threads in it included."""
+    """Each program's result, and the seconds that it was given. While one runs, the others are stopped."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    programs = [subprocess.Popen(command, **pipes) for command in commands]
-    pids = []
+    programs = [subprocess.Popen(list(map(str, command)), **pipes) for command in commands]
+    waiting, seconds, results = {}, [0.0] * len(programs), [None] * len(programs)
     try:
-        lines = [program.stdout.readline() for program in programs]
-        pids = [int(line) for line in lines]
-        for pid in pids:
+        waiting = {at: int(program.stdout.readline()) for at, program in enumerate(programs)}
+        for at, pid in waiting.items():
             os.kill(pid, signal.SIGSTOP)
-        order = list(range(len(programs)))
-        while not lines[0].startswith("{"):
-            for at in (order := order[::-1]):
-                os.kill(pids[at], signal.SIGCONT)
-                print(file=programs[at].stdin, flush=True)
-                if not (line := programs[at].stdout.readline()).startswith("{"):
-                    os.kill(pids[at], signal.SIGSTOP)
-                lines[at] = line
-        for program in programs:
-            program.wait()
-        return [json.loads(line) for line in lines]
+            print(file=programs[at].stdin, flush=True)
+        while waiting:
+            for at, pid in list(waiting.items()):
+                began = time.monotonic()
+                os.kill(pid, signal.SIGCONT)
+                is_done = select.select(
+                    [programs[at].stdout], [], [], SLICE_SECONDS if len(waiting) > 1 else None
+                )[0]
+                seconds[at] += time.monotonic() - began
+                if is_done:
+                    results[at] = json.loads(programs[at].stdout.readline()) | {"seconds": seconds[at]}
+                    del waiting[at]
+                    programs[at].wait()
+                else:
+                    os.kill(pid, signal.SIGSTOP)
+        return results
     finally:
-        for program, pid in zip(programs, pids, strict=False):
-            if program.poll() is None:
-                os.kill(pid, signal.SIGKILL)
+        for pid in waiting.values():
+            os.kill(pid, signal.SIGKILL)
 
 
-def measure(name, stack, folder, config, requests, new_tokens, capture):
-    program = [sys.executable, generation_loops.__file__, stack, folder, requests, PROMPT_TOKENS, new_tokens]
-    record = [sys.executable, "-m", "layerscope", "record", "-o", capture, "--"]
-    alone, own = in_turn([list(map(str, each)) for each in (program, record + program)])
+def program(stack, folder, requests, new_tokens, capture=None):
+    record = [sys.executable, "-m", "layerscope", "record", "-o", capture, "--"] if capture else []
+    return [
+        *record,
+        sys.executable,
+        generation_loops.__file__,
+        stack,
+        folder,
+        requests,
+        PROMPT_TOKENS,
+        new_tokens,
+    ]
+
+
+def accuracy(what, stack, folder, config, capture, requests=12, new_tokens=20):
+    (own,) = in_turn([program(stack, folder, requests, new_tokens, capture)])
     (found,) = ls.load(capture).summary().generation
-    what = f"{name}, {stack}"
     for title, ours, theirs in (
         ("first token", found.first_token, own["first_token_us"]),
         ("per token", found.per_token, own["per_token_us"]),
@@ -171,6 +188,10 @@ def measure(name, stack, folder, config, requests, new_tokens, capture):
     result(f"{what}: miscounted tokens", wrong, at_most=0, unit="")
     macs = found.macs_per_token / macs_from_config(config, PROMPT_TOKENS + new_tokens / 2)
     result(f"{what}: decode MACs over the config's", macs, at_least=0.98, at_most=1.02)
+
+
+def cost(what, stack, folder, config, capture, requests=5, new_tokens=200):
+    alone, own = in_turn([program(stack, folder, requests, new_tokens, each) for each in (None, capture)])
     detail = f"over {len(own['tokens']):,} tokens"
     result(f"{what}: tokens/s with record", alone["seconds"] / own["seconds"], at_least=0.97, detail=detail)
     result(f"{what}: tokens per CPU second with record", alone["cpu_seconds"] / own["cpu_seconds"])
@@ -178,13 +199,15 @@ def measure(name, stack, folder, config, requests, new_tokens, capture):
     result(f"{what}: tokens that record changed", changed, at_most=0, unit="")
 
 
+PARTS = {"accuracy": accuracy, "cost": cost}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", default=",".join(MODELS))
     parser.add_argument("--stacks", default=",".join(generation_loops.STACKS))
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "layerscope-decoders"))
-    parser.add_argument("--requests", type=int, default=20)
-    parser.add_argument("--new-tokens", type=int, default=50)
+    parser.add_argument("--parts", default=",".join(PARTS))
     given = parser.parse_args()
     for name in given.models.split(","):
         source = download(name, given.folder / name)
@@ -198,7 +221,8 @@ def main():
                     else exported(name, source, given.folder / f"{name}-onnx")
                 )
                 capture = given.folder / f"{name}-{stack}.lsc"
-                measure(name, stack, folder, config, given.requests, given.new_tokens, capture)
+                for part in given.parts.split(","):
+                    PARTS[part](f"{name}, {stack}", stack, folder, config, capture)
 
 
 if __name__ == "__main__":

@@ -57,9 +57,9 @@ def test_blocks_with_no_names_are_found_from_their_operators_and_shapes():
     found = find_roles(layers)
     assert [role.block for role in found] == [None, *"000111222333", None]
     assert [role.name for role in found[4:7]] == [
-        "MatMul_* like MatMul_1",
+        "MatMul like MatMul_1",
         "Gelu_*",
-        "MatMul_* like MatMul_3",
+        "MatMul like MatMul_3",
     ]
 
 

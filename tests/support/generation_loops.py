@@ -1,7 +1,7 @@
 """Programs that generate text as users write them, on their own clock. They do not import layerscope.
 
 As a script: generation_loops.py STACK FOLDER REQUESTS PROMPT_TOKENS NEW_TOKENS
-Before each request it prints its process id and waits for a line. At the end it prints JSON.
+Once it has loaded, it prints its process id and waits for a line. At the end it prints JSON.
 """
 
 import json
@@ -145,17 +145,13 @@ STACKS = {each.__name__: each for each in (hugging_face, onnx_growing, onnx_fixe
 
 def serve(stack, folder, requests, prompt_tokens, new_tokens, threads=1, wait=lambda: None):
     generate, random = STACKS[stack](folder, threads), np.random.default_rng(1)
-    clocks, cpu_seconds = [], 0.0
-    for _ in range(requests):
-        wait()
-        cpu_seconds -= process_time()
-        clocks.append(generate(random.integers(3, 90, prompt_tokens).tolist(), new_tokens))
-        cpu_seconds += process_time()
+    wait()
+    began = process_time()
+    clocks = [generate(random.integers(3, 90, prompt_tokens).tolist(), new_tokens) for _ in range(requests)]
     return {
-        "cpu_seconds": cpu_seconds,
+        "cpu_seconds": process_time() - began,
         "first_token_us": [(each.times[0] - each.start) * 1e6 for each in clocks],
         "per_token_us": [float(step) * 1e6 for each in clocks for step in np.diff(each.times)],
-        "seconds": sum(each.times[-1] - each.start for each in clocks),
         "tokens": [token for each in clocks for token in each.tokens],
     }
 

@@ -120,7 +120,7 @@ def _by_structure(members: Sequence[_Member]) -> list[Role]:
     uses = Counter(names)
     for place, name in zip(places, names, strict=True):
         # Names such as Conv_* tell nothing apart, so the first block's layer stands for the others.
-        label = name if uses[name] == 1 else f"{name} like {members[place[0]].name}"
+        label = name if uses[name] == 1 else f"{members[place[0]].op or name} like {members[place[0]].name}"
         for block, at in enumerate(place):
             roles[at] = Role(label, str(block))
     return roles
