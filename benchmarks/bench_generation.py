@@ -1,6 +1,6 @@
 """Language models under `record`, on each stack, against the program's own clock and the model's config.
 
-python benchmarks/bench_generation.py [--models distilgpt2,SmolLM2] [--stacks ...] [--parts ...] [--folder DIR]
+python benchmarks/bench_generation.py [--models ...] [--stacks ...] [--parts accuracy,cost] [--folder DIR]
 
 It downloads the models and exports them once, into --folder. For the cost, each program generates 1,000
 tokens with and without `record`. The two take turns of 0.1 s, so that a drift in its speed hits both alike.
