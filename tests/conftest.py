@@ -12,6 +12,9 @@ from support.needs import QUICK, slow
 for switch in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "HF_HUB_DISABLE_TELEMETRY"):
     os.environ[switch] = "1"
 
+# Each takes a second or so after every `run`. Their own tests ask for them with `skip=()`.
+os.environ["LAYERSCOPE_SKIP"] = "memory,limits"
+
 # A shell's background job, or nohup, hands these down ignored, and tests send them to their own children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for number in signals_named("SIGHUP SIGQUIT"):

@@ -7,9 +7,10 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from layerscope.analysis.shape_groups import Phase
-from layerscope.records.network import Tensor
+from layerscope.records.network import LiveTensor, MachineLimits, Tensor
 
 Basis = Literal["measured", "corrected", "device"]
+Bound = Literal["compute", "memory", "cache"]
 
 # Beside a device, a layer on one of these does its work on the host. Other layers only launch or wait.
 _FALLBACK_BACKENDS = ("CPUExecutionProvider", "CpuAcc", "CpuRef")
@@ -67,6 +68,14 @@ class LayerSummary(Struct, kw_only=True):
     macs: int | None
     bytes: int | None
     gmacs_per_s: float | None = None
+    compute_type: str | None = None
+    """The data type in which it multiplies. It is a key of the limits' `gmacs_per_s`."""
+    bound: Bound | None = None
+    """The limit that binds it. `cache` means that it outruns main memory, and has no other limit."""
+    limit_fraction: float | None = None
+    """How much of that limit it reaches, from 0 to 1."""
+    savable_us: float | None = None
+    """The time that it would save at that limit."""
     too_short: bool = False
     """A call is shorter than the profiler's own cost or its timer's step, so its time is rough."""
     inputs: tuple[Tensor, ...]
@@ -107,6 +116,27 @@ class LeftOut(Struct, kw_only=True):
     """A disturbed run overlapped layerscope's own work, or was profiled and lost its layer times."""
     count: int
     max_us: float
+
+
+class MemorySummary(Struct, kw_only=True):
+    weight_bytes: int | None
+    peak_tensor_bytes: int | None
+    """The most activations that are alive at once."""
+    peak_layer: int | None
+    peak_tensors: tuple[LiveTensor, ...]
+    """Those that are alive then, largest first."""
+    live_bytes: list[int | None]
+    """For each layer, the activations that are alive while it runs. Empty if they are unknown."""
+    inputs: tuple[Tensor, ...]
+    """Of the run that the activations are from, where they are known."""
+    peak_allocator_bytes: int | None
+    """The most that the engine's own allocator had in use, with working buffers."""
+    peak_resident_bytes: int | None
+    """Of a process that holds the model once, with no profiler."""
+    basis: dict[str, Literal["measured", "estimated"]]
+    """By field name, how each known figure was found."""
+    unknown: dict[str, str]
+    """By field name, why each of the others is not known."""
 
 
 class ShapeGroupSummary(Struct, kw_only=True):
@@ -183,6 +213,9 @@ class NetworkSummary(Struct, kw_only=True, dict=True):
     removed: tuple[str, ...]
     shape_groups: list[ShapeGroupSummary] = []
     """Smallest inputs first. Empty where the source has no shapes."""
+    memory: MemorySummary | None = None
+    limits: MachineLimits | None = None
+    """Measured on the machine that made the capture. Only `run` measures them."""
 
     def in_phase(self, phase: Phase | None) -> "NetworkSummary":
         """As if it had run only that phase. Itself, if it has no such phase."""

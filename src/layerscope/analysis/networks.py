@@ -9,6 +9,8 @@ from msgspec.structs import asdict, replace
 from layerscope.analysis.figures import Figures, blend, figures_of_groups, figures_over_all_shapes
 from layerscope.analysis.layer_summaries import basis_of, microseconds, summarise_layers
 from layerscope.analysis.layer_times import LayerTimes, averages_of
+from layerscope.analysis.limits import hold_to_limits
+from layerscope.analysis.memory import summarise_memory
 from layerscope.analysis.network_notes import is_representative, notes_on_network, notes_on_runs
 from layerscope.analysis.network_summary import (
     Latency,
@@ -108,7 +110,10 @@ def _summarise(capture: CaptureData, network: Network, runs: Runs, figures: Figu
         layers=layers,
         connections=network.connections,
         removed=network.removed,
+        memory=summarise_memory(network),
+        limits=network.limits,
     )
+    hold_to_limits(summary)
     return without_impossible_rates(summary, capture.machine)
 
 

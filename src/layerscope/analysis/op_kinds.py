@@ -47,6 +47,10 @@ def plain_op(layer: LayerSummary) -> str:
     return _letters(layer.op or layer.name)
 
 
+def kind_of_op(op: str) -> Kind:
+    return _kind_of(_letters(op))
+
+
 def layer_kinds(layers: Sequence[LayerSummary], connections: Sequence[tuple[int, int]]) -> list[Kind]:
     kinds = [_kind(layer) for layer in layers]
     connections = [pair for pair in connections if 0 <= min(pair) <= max(pair) < len(layers)]

@@ -18,10 +18,10 @@ def without_impossible_rates(network: NetworkSummary, machine: Machine | None) -
     fastest = _FASTEST_CORE_GMACS * (network.threads or (machine and machine.cores) or _MOST_CORES)
 
     def is_impossible(layer: LayerSummary) -> bool:
-        return (layer.gmacs_per_s or 0) > fastest and _is_on_the_cpu(layer)
+        return (layer.gmacs_per_s or 0) > fastest and is_on_the_cpu(layer)
 
     count = sum(map(is_impossible, network.layers))
-    too_fast = (network.gmacs_per_s or 0) > fastest and all(map(_is_on_the_cpu, network.layers))
+    too_fast = (network.gmacs_per_s or 0) > fastest and all(map(is_on_the_cpu, network.layers))
     if not count and not too_fast:
         return network
     note = (
@@ -36,5 +36,9 @@ def without_impossible_rates(network: NetworkSummary, machine: Machine | None) -
     )
 
 
-def _is_on_the_cpu(layer: LayerSummary) -> bool:
-    return layer.device_us is None and bool(_CPU_BACKEND.match(layer.backend or ""))
+def is_on_the_cpu(layer: LayerSummary) -> bool:
+    return layer.device_us is None and is_cpu_backend(layer.backend)
+
+
+def is_cpu_backend(backend: str | None) -> bool:
+    return bool(_CPU_BACKEND.match(backend or ""))

@@ -19,7 +19,8 @@ from layerscope.api.capture import Capture
 from layerscope.api.readers import is_profile, read_profile
 from layerscope.errors import UsageError
 from layerscope.formats.wording import plural
-from layerscope.measure.compare import Subject, gather_evidence
+from layerscope.measure.compare import Subject, gather_evidence, with_resident_memory
+from layerscope.measure.resources import parse_skip
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, no_progress
 from layerscope.records.capture_data import CaptureData
 from layerscope.reports.diff import DiffReport, as_dict, render
@@ -52,6 +53,7 @@ class Diff:
         self.b = comparison.b
         self.gate = comparison.gate
         self.outputs = comparison.outputs
+        self.memory = comparison.memory
         self.warnings = comparison.warnings
         self.notes = comparison.notes
         self.layers = comparison.layers
@@ -113,6 +115,7 @@ def diff(
     budget: str | None = None,
     min_cosine: float | None = None,
     progress: Progress = no_progress,
+    skip: str | Sequence[str] | None = None,
 ) -> Diff:
     """Compare B with A. Each is a model, a Capture, or the path of a capture or another tool's profile.
 
@@ -127,6 +130,7 @@ def diff(
         budget_us=None if budget is None else parse_budget(budget),
         min_cosine=min_cosine,
     )
+    skipped = parse_skip(skip)
     plan = RunPlan(seconds=seconds, warmup=warmup)
     settings = {
         "engine": _pair("engine", engine),
@@ -163,6 +167,8 @@ def diff(
         label = name if data else ", ".join([name, *(_spell(key, own[key]) for key in varied)])
         subjects.append(Subject(label, data or setup))
     evidence = gather_evidence(*subjects, plan=plan, network=network, limits=limits, progress=progress)
+    if "memory" not in skipped:
+        evidence = with_resident_memory(evidence, subjects, progress)
     return Diff(compare(evidence, (subjects[0].label, subjects[1].label), limits), evidence)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from layerscope.api.capture import Capture
 from layerscope.armnn.client.connect import RUN_WAIT_SECONDS, ConnectLike, as_connect
 from layerscope.errors import UsageError
 from layerscope.formats.output import PathLike, refuse_to_overwrite
+from layerscope.measure.resources import measure_resources, parse_skip
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model, no_progress
 from layerscope.runtime.inputs import requests_for
 from layerscope.runtime.loading import with_generation
@@ -31,6 +33,7 @@ def run(
     prompt_tokens: int | None = None,
     new_tokens: int | None = None,
     options: Mapping[str, str] | None = None,
+    skip: str | Sequence[str] | None = None,
     connect: ConnectLike = None,
     progress: Progress = no_progress,
 ) -> Capture:
@@ -41,6 +44,7 @@ def run(
     written only if `output` names a file. Ctrl-C ends the measurement and returns it.
 
     A language model generates `new_tokens` after a made-up prompt of `prompt_tokens`, in each run.
+    `skip` names what not to measure after the timed runs: "memory", "limits" or both.
     """
     path = None if output is None else Path(output)
     refuse_to_overwrite(
@@ -57,4 +61,5 @@ def run(
     setup = ModelSetup(model=model, engine=engine, threads=threads, options=options or {}, inputs=requests)
     plan = RunPlan(runs=runs, seconds=seconds, warmup=warmup, rate=rate)
     host = as_connect(connect, wait=RUN_WAIT_SECONDS)
-    return Capture(measure_model(setup, plan, path, progress, connect=host), path.name if path else None)
+    resources = partial(measure_resources, setup=setup, skip=parse_skip(skip), progress=progress)
+    return Capture(measure_model(setup, plan, path, progress, host, resources), path.name if path else None)

@@ -161,6 +161,12 @@ def _budget(ctx: click.Context, param: click.Parameter, text: str | None) -> str
     return text
 
 
+skip_option = click.option(
+    "--skip",
+    metavar="memory,limits",
+    help="Do not measure the peak resident memory, or the machine's limits.  [default: $LAYERSCOPE_SKIP]",
+)
+
 budget_option = click.option(
     "--budget", metavar="33ms", callback=_budget, help="Exit with 1 if the p95 latency is over this."
 )

@@ -32,6 +32,7 @@ from layerscope.runtime.inputs import (
     read_inputs,
 )
 from layerscope.runtime.model_files import check_model_file, named_after, with_file
+from layerscope.runtime.probes import Probe
 from layerscope.service.clocks import from_high_resolution_clock, offset_to_monotonic
 
 __all__ = [
@@ -55,6 +56,7 @@ __all__ = [
     "Network",
     "ObjectMap",
     "Patches",
+    "Probe",
     "ProfilerCost",
     "Request",
     "Step",

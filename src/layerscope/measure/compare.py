@@ -1,12 +1,15 @@
 """Gets the evidence for a comparison, whether each side is a model or a recording."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from layerscope.analysis.diff.evidence import Evidence
 from layerscope.analysis.diff.gate import Limits
 from layerscope.analysis.diff.saved import SavedSide, choose_networks, evidence_of_saved
 from layerscope.errors import UsageError
 from layerscope.measure.contest import Contest, measure_in_turn
+from layerscope.measure.resident import measure_resident
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model
 from layerscope.records.capture_data import CaptureData
 
@@ -40,6 +43,17 @@ def gather_evidence(
             "themselves, or leave out --min-cosine."
         )
     return evidence_of_saved(*_saved_sides([a, b], plan, network, progress))
+
+
+def with_resident_memory(evidence: Evidence, subjects: Sequence[Subject], progress: Progress) -> Evidence:
+    """Measure it for the sides that are models. Ctrl-C keeps the rest of the comparison."""
+    sides = [evidence.a, evidence.b]
+    with suppress(KeyboardInterrupt):
+        for at, subject in enumerate(subjects):
+            if isinstance(subject.source, ModelSetup):
+                progress("Measuring memory", None)
+                sides[at] = replace(sides[at], resident_bytes=measure_resident(subject.source).peak_bytes)
+    return replace(evidence, a=sides[0], b=sides[1])
 
 
 def _saved_sides(

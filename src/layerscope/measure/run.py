@@ -101,8 +101,12 @@ def measure_model(
     output: Path | None = None,
     progress: Progress = no_progress,
     connect: Connect | None = None,
+    afterwards: Callable[[LoadedNetwork, list[Any]], None] | None = None,
 ) -> CaptureData:
-    """Ctrl-C after the first run ends the measurement early, and keeps it."""
+    """Ctrl-C after the first run ends the measurement early, and keeps it.
+
+    `afterwards` is given the network and the inputs that it was timed on, once the counters have stopped.
+    """
     memory = MemorySink()
     with replacing(output, capture=True) if output else nullcontext() as draft:
         with unwatched, Runtime(draft, sinks=[memory], connector=connector_for(connect)) as runtime:
@@ -116,8 +120,13 @@ def measure_model(
                     measure_generation(network, generator, plan, progress)
                 else:
                     measure_network(network, bound, plan, progress)
+                every_input = [] if generator else [bound]
                 for request in setup.inputs[1:]:
-                    measure_network(network, network.run_first(request), plan, progress)
+                    every_input.append(network.run_first(request))
+                    measure_network(network, every_input[-1], plan, progress)
+                if afterwards:
+                    runtime.configure(counters=False)
+                    afterwards(network, every_input)
                 progress(SAVING, None)
             except KeyboardInterrupt:
                 progress(SAVING, None)

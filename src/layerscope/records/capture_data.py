@@ -16,7 +16,7 @@ from layerscope.records.tables import TABLES, Table, kind_of
 Item = Definition | Table
 """What flows from a source to a sink."""
 
-_FOUND_BY_REPLAY = ("layers", "connections", "removed", "resolution_ns")
+_FOUND_BY_REPLAY = ("layers", "connections", "removed", "resolution_ns", "footprint")
 _LOST_NAME = "<name lost>"
 _ID_COLUMNS = {
     Track: "track",

@@ -74,6 +74,55 @@ class Pacing(Stored, frozen=True, kw_only=True):
     """Of all threads but the profiler's, in the runs and between them."""
 
 
+class LiveTensor(Tensor, frozen=True, kw_only=True):
+    bytes: int
+    layer: int | None = None
+    """The position of the layer that made it. None for an input of the model."""
+
+
+class Footprint(Stored, frozen=True, kw_only=True):
+    """The memory that a model's weights take, and its activations in one run."""
+
+    weight_bytes: int | None = None
+    live_bytes: tuple[int | None, ...] = ()
+    """For each layer, the activations that are alive while it runs. None if it did not run."""
+    peak_tensors: tuple[LiveTensor, ...] = ()
+    """Those that are alive at the peak, largest first."""
+    measured: bool = False
+    """The engine's allocator gave the activations. Otherwise they come from tensor lifetimes."""
+    inputs: tuple[Tensor, ...] = ()
+    """Of that run, where they are known."""
+    allocator_bytes: int | None = None
+    """The most that the engine's own allocator had in use at once, by its own count."""
+    unknown: str | None = None
+    """Why `live_bytes` is empty, as a clause that can follow "unknown:"."""
+
+    @property
+    def peak_bytes(self) -> int | None:
+        return max((each for each in self.live_bytes if each is not None), default=None)
+
+
+class Resident(Stored, frozen=True, kw_only=True):
+    """The peak resident memory of a process that holds the model once, with no profiler."""
+
+    peak_bytes: int | None = None
+    unknown: str | None = None
+    """Why it could not be measured."""
+
+
+class MachineLimits(Stored, frozen=True, kw_only=True):
+    """The most that a network's engine can do on its machine, with the network's thread count."""
+
+    gmacs_per_s: dict[str, float] = {}
+    """By data type."""
+    gbytes_per_s: float | None = None
+    """Read from main memory."""
+    measured_at: str | None = None
+    """ISO 8601, in UTC."""
+    busy: bool = False
+    """Other programs took a part of the cores, so the true limits may be higher."""
+
+
 class Network(Stored, frozen=True, kw_only=True, tag="network"):
     """A loaded model. A later definition with the same id replaces it, and may only append layers."""
 
@@ -113,6 +162,10 @@ class Network(Stored, frozen=True, kw_only=True, tag="network"):
     pacing: Pacing | None = None
     replay_id: str | None = None
     """Set if its layers are measured after the program has ended. They come in a Replay with this id."""
+    footprint: Footprint | None = None
+    """Of the profiled run that needed the most, where shapes vary."""
+    resident: Resident | None = None
+    limits: MachineLimits | None = None
 
 
 class InputShape(Stored, frozen=True, kw_only=True, tag="shape"):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from layerscope.analysis.summary import CounterSummary
+from layerscope.analysis.summary import CounterSummary, Summary
 from layerscope.formats.wording import quantity
 from layerscope.records import system_counters as system
 from layerscope.records.directory import RUNTIME_CATEGORY
@@ -69,11 +69,14 @@ class _Folded:
         return with_units(value, self.first.units)
 
 
-def counter_elements(counters: list[CounterSummary]) -> Iterator[Element]:
+def counter_elements(summary: Summary) -> Iterator[Element]:
     """The program's and backends' own counters as a table, then a line for each of the system's."""
     groups: dict[tuple[object, ...], list[CounterSummary]] = defaultdict(list)
-    for each in counters:
-        groups[each.category, each.device, each.name, each.kind, each.units].append(each)
+    # Beside the model's own figure, that of a process with a profiler and a second copy would only mislead.
+    has_own_memory = any(each.memory and each.memory.peak_resident_bytes for each in summary.networks)
+    for each in summary.counters:
+        if not (has_own_memory and (each.category, each.name) == (system.CATEGORY, system.RESIDENT_MEMORY)):
+            groups[each.category, each.device, each.name, each.kind, each.units].append(each)
     folded = [_Folded(parts) for parts in groups.values()]
     if own := [each for each in folded if each.first.category not in (system.CATEGORY, RUNTIME_CATEGORY)]:
         yield _grid(own)

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from layerscope.analysis.diff.accuracy import differ
 from layerscope.analysis.diff.gate import how_to_settle
-from layerscope.analysis.diff.result import Comparison, LayerChange, ShapeChange, Side
+from layerscope.analysis.diff.result import Comparison, LayerChange, MemoryChange, ShapeChange, Side
 from layerscope.analysis.diff.verdict import SAME_WITHIN, spell_interval, spell_ratio
 from layerscope.analysis.grouping import By
-from layerscope.formats.wording import duration, percent, plural, significant
+from layerscope.formats.wording import duration, percent, plural, quantity, significant
 from layerscope.reports.diff_outputs import outputs_outline
 from layerscope.reports.document import Column, Element, Facts, Grid, Heading, Remark, Row
 from layerscope.reports.view import ROWS_OF_A_PHASE, ViewOptions
@@ -78,7 +78,7 @@ def headline(diff: Comparison) -> tuple[str, str]:
 
 
 def method(diff: Comparison) -> Iterator[tuple[str, str]]:
-    """How the figures were obtained."""
+    """How the figures were obtained, and the change in memory."""
     what = "median latency with no profiler" if diff.basis == "latency" else "mean profiled time"
     yield "Basis", f"{what}, {plural(diff.rounds, 'round')} in alternation" if diff.rounds else what
     if any(each.phase for each in diff.shape_groups):
@@ -90,6 +90,23 @@ def method(diff: Comparison) -> Iterator[tuple[str, str]]:
         guessed = diff.inferred_share
         doubt = f"; {percent(guessed)} of that is inferred" if guessed else ""
         yield "Aligned", f"{a} of A's layer time, {b} of B's{doubt}"
+    if diff.memory:
+        yield "Memory", _memory(diff.memory)
+
+
+def _memory(memory: MemoryChange) -> str:
+    sizes = {
+        "peak resident": memory.peak_resident_bytes,
+        "weights": memory.weight_bytes,
+        "activations": memory.peak_tensor_bytes,
+    }
+    return ", ".join(
+        f"{label} {quantity(size.a, 'B')} "
+        + (f"to {quantity(size.b, 'B')}" if size.delta else "in both")
+        + (f" ({size.delta / size.a:+.0%})" if size.delta and size.a else "")
+        for label, size in sizes.items()
+        if size.delta is not None
+    )
 
 
 def advice(diff: Comparison) -> Iterator[str]:

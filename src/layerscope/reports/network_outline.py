@@ -12,6 +12,7 @@ from layerscope.records.network import Tensor
 from layerscope.reports.document import Element, Facts, Heading, Remark
 from layerscope.reports.generation_outline import context_elements, generation_facts
 from layerscope.reports.layer_grid import layer_elements
+from layerscope.reports.resource_outline import resource_facts, savings_elements
 from layerscope.reports.shape_grid import overhead, shape_elements, supported_percentiles
 from layerscope.reports.view import ROWS_OF_A_PHASE, ViewOptions
 
@@ -28,11 +29,14 @@ def network_elements(network: NetworkSummary, summary: Summary, options: ViewOpt
     yield from (Remark(note, "quiet") for note in network.notes)
     yield from shape_elements(network)
     yield from layer_elements(network, options)
+    yield from savings_elements(network, options)
 
 
 def _generating(network: NetworkSummary, generation: Generation, options: ViewOptions) -> Iterator[Element]:
     """A latency or a table over both phases would describe neither."""
-    of_the_model = [fact for fact in network_facts(network) if fact[0] in ("Start-up", "Settings")]
+    of_the_model = [
+        fact for fact in network_facts(network) if fact[0] in ("Start-up", "Settings", "Memory", "Limits")
+    ]
     yield Facts(generation_facts(generation) + of_the_model)
     yield from (Remark(note, "quiet") for note in (*generation.notes, *network.notes))
     if options.top is None and not options.phase:
@@ -73,6 +77,7 @@ def network_facts(network: NetworkSummary) -> list[tuple[str, str]]:
         "Inputs": _inputs(network.inputs),
         "Settings": ", ".join(f"{key}={value}" for key, value in network.settings.items()),
         "Work": _work(network),
+        **resource_facts(network),
     }
     return [(label, text) for label, text in facts.items() if text]
 

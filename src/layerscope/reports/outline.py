@@ -24,7 +24,7 @@ def outline(report: Report) -> Iterator[Element]:
     if summary.scopes:
         yield scope_grid(summary.scopes, report.options)
         yield from _slowest_calls(summary.scopes)
-    yield from counter_elements(summary.counters)
+    yield from counter_elements(summary)
     if not (summary.networks or summary.scopes or summary.counters or split):
         yield Remark("Nothing was recorded: no network, scope or counter.")
     if summary.findings:

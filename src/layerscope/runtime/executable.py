@@ -9,6 +9,7 @@ from layerscope.records.network import Averages, Network
 from layerscope.records.tables import Table
 from layerscope.runtime.decoder import Decoder
 from layerscope.runtime.inputs import InputRequest, Inputs, InputSpec, generate_inputs
+from layerscope.runtime.probes import Probe
 
 
 class TimedRun(NamedTuple):
@@ -78,6 +79,17 @@ class Executable(ABC):
 
     def calibration_chain(self, length: int) -> "Executable | None":
         """A model of `length` tiny layers in a row with the same settings, to calibrate the profiler on."""
+        return None
+
+    def plain_script(self) -> str | None:
+        """Python that loads the model without layerscope, and defines `run(inputs)` for bound inputs.
+
+        Resident memory is measured on it. Without one, that figure includes layerscope's own modules.
+        """
+        return None
+
+    def load_probe(self, probe: Probe) -> "Executable | None":
+        """That model with the same threads, to measure the machine's limits on. Called after `close`."""
         return None
 
     def close(self) -> None:  # noqa: B027 - a model may hold nothing but memory

@@ -28,7 +28,15 @@ _BATCH_TO_RESTART = 20
 """A batch lasts this many times as long as the engine took to start its profiler again."""
 
 _FIRST_SAMPLE = "The inputs hold several samples. Only the first was timed."
-_KNOWN_AFTER_A_PROFILE = ("layers", "connections", "removed", "laid_out", "resolution_ns", "threads")
+_KNOWN_AFTER_A_PROFILE = (
+    "layers",
+    "connections",
+    "removed",
+    "laid_out",
+    "resolution_ns",
+    "threads",
+    "footprint",
+)
 
 
 class LoadedNetwork:

@@ -12,6 +12,7 @@ from layerscope.analysis.diff.alignment import AlignedGroup, align
 from layerscope.analysis.diff.evidence import Evidence, ShapeEvidence, SideEvidence
 from layerscope.analysis.diff.gate import Limits, with_gate
 from layerscope.analysis.diff.likeness import likeness_warnings
+from layerscope.analysis.diff.memory import memory_change
 from layerscope.analysis.diff.result import Comparison, LayerChange, Part, ShapeChange, Side
 from layerscope.analysis.diff.stopping import times_longer
 from layerscope.analysis.diff.verdict import ratio_bounds, verdict_of
@@ -52,6 +53,7 @@ def compare(evidence: Evidence, labels: tuple[str, str], limits: Limits) -> Comp
         ],
         notes=[*evidence.notes, *_layer_notes(a, b)],
         outputs=evidence.outputs,
+        memory=memory_change(a, b),
         layers=changes,
         shape_groups=[_shape_change(each, groups, miss) for each in evidence.shapes],
     )

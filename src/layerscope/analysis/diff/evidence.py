@@ -23,6 +23,8 @@ class SideEvidence:
     runs: int | None
     samples_us: list[float]
     layer_us: Floats
+    resident_bytes: int | None = None
+    """The peak, where it was measured for this comparison."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

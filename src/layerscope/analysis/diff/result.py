@@ -157,6 +157,21 @@ class ShapeChange(Struct, kw_only=True):
         return self.label if self.phase in (None, self.label) else f"{self.phase} ({self.label})"
 
 
+class SizeChange(Struct, kw_only=True):
+    a: int | None
+    b: int | None
+    delta: int | None
+
+
+class MemoryChange(Struct, kw_only=True):
+    """In bytes. The names are those of a network's memory."""
+
+    peak_resident_bytes: SizeChange
+    weight_bytes: SizeChange
+    peak_tensor_bytes: SizeChange
+    """It has no `delta` if one side's is measured and the other's estimated, since they count unlike."""
+
+
 class Comparison(Struct, kw_only=True):
     schema: int = 1
     verdict: Verdict
@@ -178,6 +193,8 @@ class Comparison(Struct, kw_only=True):
     gate: Gate | None = None
     outputs: Outputs | None = None
     """None where they cannot be compared."""
+    memory: MemoryChange | None = None
+    """None where no figure is known on both sides."""
     warnings: list[str]
     notes: list[str]
     layers: list[LayerChange]

@@ -14,8 +14,8 @@ from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.options import WRITES_FILES
 from layerscope.backends.onnxruntime.profiling import ProfileReader, inference_numbers
 from layerscope.backends.onnxruntime.sessions import CPU
-from layerscope.formats.models.onnx import read_graph, weight_bytes
-from layerscope.graph import Graph
+from layerscope.formats.models.onnx import read_graph
+from layerscope.graph import Graph, weight_bytes
 from layerscope.records.tables import Table
 from layerscope.runtime.model_files import file_sha256
 
@@ -51,7 +51,11 @@ class OrtLayers:
             self._reader = ProfileReader(self._knowledge(on_cpu), release)
         profile, known = self._reader.read(path, origin_ns, log.network)
         log.describe(
-            layers=known.layers, connections=known.connections, removed=known.removed, threads=known.threads
+            layers=known.layers,
+            connections=known.connections,
+            removed=known.removed,
+            threads=known.threads,
+            footprint=known.footprint,
         )
         for note in known.notes:
             log.add_note(note)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from layerscope.backends.litert.builder import tiny_chain
 from layerscope.backends.litert.interpreter import Arrays, PlainModel
 from layerscope.backends.litert.native import ProfilerError
+from layerscope.backends.litert.probe import probe_model
 from layerscope.backends.litert.profiler import (
     RESOLUTION_NS,
     TESTED_VERSION,
@@ -24,6 +25,7 @@ from layerscope.engine import (
     InputSpec,
     LoadOptions,
     Network,
+    Probe,
     Table,
     TimedRun,
     check_model_file,
@@ -36,6 +38,20 @@ from layerscope.graph import index_limits
 from layerscope.platforms.clock import monotonic_ns
 
 _BATCH_RUNS = 256
+_PLAIN_SCRIPT = """
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+model = Interpreter({model!r}, num_threads={threads}, experimental_op_resolver_type=OpResolverType.{resolver})
+def run(inputs):
+    if {signature.subgraph}:
+        return model.get_signature_runner({signature.key!r})(**inputs)
+    for name, tensor in {signature.inputs!r}.items():
+        model.resize_tensor_input(tensor, inputs[name].shape)
+    model.allocate_tensors()
+    for name, tensor in {signature.inputs!r}.items():
+        model.set_tensor(tensor, inputs[name])
+    model.invoke()
+    return [model.get_tensor(tensor) for tensor in {signature.outputs!r}.values()]
+"""
 
 
 def load_model(path: Any, options: LoadOptions) -> "LiteRtModel":
@@ -112,6 +128,18 @@ class LiteRtModel(Executable):
     def calibration_chain(self, length: int) -> Executable:
         settings = Settings(threads=self._settings.threads, builtin=self._settings.builtin)
         return LiteRtModel(tiny_chain(length), "chain", settings)
+
+    def plain_script(self) -> str | None:
+        path, settings = self.network.model_path, self._settings
+        resolver = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if settings.builtin else "AUTO"
+        return path and _PLAIN_SCRIPT.format(
+            model=path, threads=settings.threads, resolver=resolver, signature=self._signature
+        )
+
+    def load_probe(self, probe: Probe) -> Executable | None:
+        if probe.dtype not in ("float32", "int8"):
+            return None
+        return LiteRtModel(probe_model(probe), "probe", Settings(threads=self._settings.threads))
 
     def close(self) -> None:
         if self._profiler:

@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 from msgspec.structs import replace
 
+from layerscope.backends.onnxruntime.footprint import all_inputs, footprint_of, largest_run
 from layerscope.backends.onnxruntime.lineage import Lineage, trace_lineage
 from layerscope.backends.onnxruntime.source_index import possible_origins
 from layerscope.engine import NO_PARENT, Column, Layer, Network
@@ -17,6 +18,8 @@ from layerscope.graph import Attention, Graph, Node, Tensor, Work, count_work
 
 _MOST_ATTRIBUTE_ITEMS = 8
 _MOST_CACHED_CALLS = 20_000
+_LARGER_RUN = 1.02
+"""A decoder's runs grow with every token, and each new footprint stores the whole network again."""
 _NOT_OPTIMISED = (
     "The engine's optimised graph was not read, so a fused layer has only an inferred name "
     "and may lack its MACs."
@@ -34,6 +37,7 @@ class GraphKnowledge:
         self._source_nodes = {node.source_name: node for node in self._source.walk()}
         self._is_exact = optimised is not None
         self._placed: Placed = {}
+        self._most_written = -1.0
         self._work = lru_cache(_MOST_CACHED_CALLS)(self._count_work)
 
     def describe(
@@ -43,7 +47,7 @@ class GraphKnowledge:
         profile: events.ParsedProfile,
         context: Column | int | None = None,
     ) -> Network:
-        """Give the network its layers and connections, and fill in the profile's MACs and bytes."""
+        """Give the network its layers, connections and footprint, and the profile its MACs and bytes."""
         if len(network.layers) != len(reader.layers) or not self._placed:
             placed = self._placed = self._place(reader.nodes)
             self._work.cache_clear()
@@ -60,6 +64,10 @@ class GraphKnowledge:
         profile.executions["macs"], profile.executions["bytes"] = columns
         if context is not None:
             self._count_fixed_caches(profile, context)
+        written, calls = largest_run(profile)
+        if calls and written > _LARGER_RUN * self._most_written:
+            self._most_written = written
+            network = replace(network, footprint=footprint_of(self._graph, self._placed, calls))
         return network
 
     def _count_fixed_caches(self, profile: events.ParsedProfile, context: Column | int) -> None:
@@ -100,7 +108,7 @@ class GraphKnowledge:
             serves=serves,
             module=principal.module if principal else None,
             label=principal.label if principal else None,
-            inputs=tuple(each for each in _all_inputs(node, graph, layer.inputs) if each and each.dtype),
+            inputs=tuple(each for each in all_inputs(node, graph, layer.inputs) if each and each.dtype),
             parameters=_parameters(node),
         )
 
@@ -111,7 +119,7 @@ class GraphKnowledge:
                 0 if self._graph and count_work(kind_of(op, "", {}), (), ()).macs == 0 else None, None
             )
         node, graph = self._placed[call.layer]
-        inputs, reported = _all_inputs(node, graph, call.inputs), iter(call.outputs)
+        inputs, reported = all_inputs(node, graph, call.inputs), iter(call.outputs)
         outputs = [next(reported, None) if key else None for key in node.outputs]
         if context is not None and isinstance(node.kind, Attention):
             inputs, outputs = _with_used_cache(node.kind, inputs, context), outputs[:1]
@@ -139,22 +147,6 @@ def _with_used_cache(kind: Attention, inputs: list[Tensor | None], context: int)
         else each
         for at, each in enumerate(inputs)
     ]
-
-
-def _all_inputs(node: Node, graph: Graph, reported: Sequence[Tensor]) -> list[Tensor | None]:
-    """The node's inputs by position. The profile leaves out absent ones, and weights that were repacked."""
-    left = list(reported)
-    variables = sum(key not in graph.constants for key in node.inputs if key)
-    inputs: list[Tensor | None] = []
-    for key in node.inputs:
-        if key in graph.constants:
-            inputs.append(graph.tensors[key])
-            if len(left) > variables and left[0].shape == graph.tensors[key].shape:
-                left.pop(0)
-        else:
-            inputs.append(left.pop(0) if key and left else None)
-            variables -= bool(key)
-    return inputs
 
 
 def _mismatch(graph: Graph, ran: Counter[str | None]) -> int:

@@ -13,6 +13,7 @@ from layerscope.backends.onnxruntime.decoders import DecoderLayout
 from layerscope.backends.onnxruntime.decoding import OnnxDecoder
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.optimised import optimised_graph
+from layerscope.backends.onnxruntime.probe import probe_model
 from layerscope.backends.onnxruntime.profiling import ProfileReader
 from layerscope.backends.onnxruntime.sessions import (
     SessionSetup,
@@ -25,6 +26,7 @@ from layerscope.engine import (
     Executable,
     InputRequest,
     LoadOptions,
+    Probe,
     Table,
     TimedRun,
     check_model_file,
@@ -128,6 +130,14 @@ class OnnxExecutable(Executable):
 
     def calibration_chain(self, length: int) -> Executable:
         return OnnxExecutable(chain_model(length), self._setup)
+
+    def plain_script(self) -> str | None:
+        return self._setup.plain_script(self._model) if isinstance(self._model, Path) else None
+
+    def load_probe(self, probe: Probe) -> Executable | None:
+        if probe.dtype == "bfloat16":
+            return None
+        return OnnxExecutable(probe_model(probe), SessionSetup(threads=self._setup.threads))
 
     def close(self) -> None:
         if self._profiling:

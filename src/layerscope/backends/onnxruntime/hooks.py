@@ -16,7 +16,8 @@ from layerscope.backends.onnxruntime.options import OptionCopies
 from layerscope.backends.onnxruntime.sessions import CPU, FATAL_ONLY, SessionSetup
 from layerscope.backends.onnxruntime.watched import RUN_OPTIONS_POSITION, WatchedSession
 from layerscope.engine import Call, ObjectMap, ProfilerCost, Watcher, calibrate
-from layerscope.formats.models.onnx import read_graph, weight_bytes
+from layerscope.formats.models.onnx import read_graph
+from layerscope.graph import weight_bytes
 from layerscope.platforms.clock import monotonic_ns
 
 _REMOTE = "AzureExecutionProvider"

@@ -17,6 +17,8 @@ _CHUNK_BYTES = 1 << 20
 _ESCAPES_NAMES = (1, 24)
 _NAME = re.compile(rb'(?<="name" :)"(.*?)"(?=,"args" :)', re.DOTALL)
 _THREAD_POOL = re.compile(rb'"thread_scheduling_stats" : (?:""|.*?"sub_threads": \{(.*?\})\})')
+_ARENA_PEAK = re.compile(rb'"mem_in_use_peak" : "(\d+)"')
+_LAST_EVENTS_BYTES = 1 << 14
 
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 
@@ -36,6 +38,7 @@ class ProfileReader:
 
         For a decoder, `context` is the positions of its cache that are in use, in all runs or in each.
         """
+        arena_peak = 0
         with path.open("rb") as stream:
             # Each line is an event. Decoding them all at once would hold the GIL, and so stall the program.
             while lines := stream.read(_CHUNK_BYTES) + stream.readline():
@@ -45,9 +48,15 @@ class ProfileReader:
                     lines = _NAME.sub(
                         lambda name: json.dumps(name[1].decode(errors="replace")).encode(), lines
                     )
+                # It only grows, so the last events have it.
+                arena_peak = max([arena_peak, *map(int, _ARENA_PEAK.findall(lines[-_LAST_EVENTS_BYTES:]))])
                 self._events.add(_decode_events(b"[%b]" % lines.strip(b"[],\r\n")))
         profile = self._events.take(origin_ns)
-        return profile, self._knowledge.describe(network, self._events, profile, context)
+        known = network.footprint and network.footprint.allocator_bytes
+        network = self._knowledge.describe(network, self._events, profile, context)
+        if network.footprint and (peak := max(arena_peak, known or 0)):
+            network = replace(network, footprint=replace(network.footprint, allocator_bytes=peak))
+        return profile, network
 
 
 def inference_numbers(profile: ParsedProfile, runs: list[tuple[int, int, int, int]]) -> list[int]:

@@ -38,6 +38,17 @@ _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 _ENGINE_PREAMBLE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S*/\S+\.(?:cc|h):\d+ (?:[^(\n]*\([^\n]*?\)(?: const)? )?"
 )
+_PLAIN_SCRIPT = """
+import onnxruntime as ort
+options = ort.SessionOptions()
+options.intra_op_num_threads = {setup.threads} or 0
+options.graph_optimization_level = ort.GraphOptimizationLevel.{level}
+for key, value in {setup.config!r}.items():
+    options.add_session_config_entry(key, value)
+session = ort.InferenceSession({model!r}, options, {setup.providers!r}, {options!r})
+def run(inputs):
+    session.run(None, inputs)
+"""
 
 
 def engine() -> Any:
@@ -132,14 +143,22 @@ class SessionSetup:
             options.add_session_config_entry(key, value)
         return options
 
+    def plain_script(self, model: Path) -> str:
+        return _PLAIN_SCRIPT.format(
+            setup=self, model=str(model), level=LEVELS[self.level], options=self._options_by_provider
+        )
+
+    @property
+    def _options_by_provider(self) -> list[dict[str, str]]:
+        return [dict(self.provider_options), *({} for _ in self.providers[1:])]
+
     def open(self, model: Path | bytes, options: Any) -> Any:
-        provider_options = [dict(self.provider_options), *({} for _ in self.providers[1:])]
         try:
             session = engine().InferenceSession(
                 str(model) if isinstance(model, Path) else model,
                 options,
                 list(self.providers),
-                provider_options,
+                self._options_by_provider,
                 enable_fallback=False,
             )
         except Exception as error:

@@ -150,7 +150,11 @@ class WatchedSession(WatchedModel):
             return None
         profile, known = self._reader.read(path, origin_ns, self.network, step.context if step else None)
         self.describe(
-            layers=known.layers, connections=known.connections, removed=known.removed, threads=known.threads
+            layers=known.layers,
+            connections=known.connections,
+            removed=known.removed,
+            threads=known.threads,
+            footprint=known.footprint,
         )
         for note in known.notes:
             self.add_note(note)

@@ -26,6 +26,9 @@ class Target:
     device: str
     properties: dict[str, str]
 
+    def with_precision(self, precision: str) -> "Target":
+        return Target(self.core, self.device, self.properties | {_PRECISION: precision})
+
     def compile(self, model: Any, *, profiled: bool) -> Any:
         try:
             return self.core.compile_model(model, self.device, {**self.properties, PROFILING: profiled})

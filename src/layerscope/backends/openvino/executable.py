@@ -18,6 +18,7 @@ from layerscope.backends.openvino.engine import (
 )
 from layerscope.backends.openvino.graph import translate_model
 from layerscope.backends.openvino.layers import CompiledLayers, read_compiled_graph
+from layerscope.backends.openvino.probe import PRECISIONS, probe_model
 from layerscope.backends.openvino.source_graph import SourceGraph, order_made, read_user_graph
 from layerscope.engine import (
     Averages,
@@ -25,6 +26,7 @@ from layerscope.engine import (
     InputSpec,
     LoadOptions,
     Network,
+    Probe,
     TimedRun,
     check_model_file,
     with_file,
@@ -34,6 +36,11 @@ from layerscope.extras import require
 from layerscope.formats.models.onnx import OnnxGraph
 from layerscope.graph import Graph, index_limits
 from layerscope.platforms.clock import monotonic_ns
+
+_PLAIN_SCRIPT = """
+import openvino
+run = openvino.Core().compile_model({model!r}, {device!r}, {properties!r}).create_infer_request().infer
+"""
 
 
 def load_model(model: Any, options: LoadOptions) -> "OpenVinoModel":
@@ -135,7 +142,10 @@ class OpenVinoModel(Executable):
             shapes = [tuple(tensor.shape) for tensor in self._profiled.input_tensors]
             source = SourceGraph(self._model, order_made(self._model), self._user, shapes)
             self._known = CompiledLayers(read_compiled_graph(self._profiled), self._target.device, source)
-            self.network = replace(self.network, **self._known.fields(self._notes))
+            earlier, fields = self.network.footprint, self._known.fields(self._notes)
+            if earlier and (earlier.peak_bytes or 0) > (fields["footprint"].peak_bytes or 0):
+                del fields["footprint"]
+            self.network = replace(self.network, **fields)
         totals = counters.read_totals(self._profiled, counters.WARMUP_RUNS + self._runs)
         return counters.averages_between(self._warmup_totals, totals, self._known, self._runs, self._total_ns)
 
@@ -151,6 +161,14 @@ class OpenVinoModel(Executable):
             last = openvino.opset13.log_softmax(last, 1)
         chain = openvino.Model([last], [first])
         return OpenVinoModel(chain, self._target.compile(chain, profiled=False), self._target)
+
+    def plain_script(self) -> str | None:
+        path, target = self.network.model_path, self._target
+        return path and _PLAIN_SCRIPT.format(model=path, device=target.device, properties=target.properties)
+
+    def load_probe(self, probe: Probe) -> Executable:
+        model, target = probe_model(probe), self._target.with_precision(PRECISIONS[probe.dtype])
+        return OpenVinoModel(model, target.compile(model, profiled=False), target)
 
     def close(self) -> None:
         self._model = self._plain = self._profiled = None

@@ -1,8 +1,10 @@
 """Translates an OpenVINO model into the shared graph, as it was read or as it was compiled."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
+
+from msgspec.structs import replace
 
 from layerscope import graph
 from layerscope.graph import Graph, Node, Tensor
@@ -56,6 +58,17 @@ def translate_model(model: Any) -> Graph:
     translated = translate(model.get_ordered_ops(), lambda operation: operation.get_type_name())
     translated.inputs = tuple(map(_key, model.inputs))
     return translated
+
+
+def add_ends(compiled: Graph, model: Any, not_layers: Container[str]) -> None:
+    """Give a compiled graph its inputs, outputs and constants: all else that no layer makes."""
+    ports = {_key(port): port for port in model.inputs}
+    names = {key: port.get_node().get_friendly_name() for key, port in ports.items()}
+    compiled.tensors = {key: replace(each, name=names.get(key, "")) for key, each in compiled.tensors.items()}
+    compiled.inputs = tuple(ports)
+    compiled.outputs = tuple(_key(each.input_value(0)) for each in model.get_results())
+    made = {key for node in compiled.nodes if node.op not in not_layers for key in node.outputs}
+    compiled.constants = frozenset(compiled.tensors.keys() - made - ports.keys())
 
 
 def may_multiply(node: Node) -> bool:

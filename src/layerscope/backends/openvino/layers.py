@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from layerscope.backends.openvino.graph import may_multiply, translate
+from layerscope.backends.openvino.graph import add_ends, may_multiply, translate
 from layerscope.backends.openvino.source_graph import ENDS, SourceGraph
 from layerscope.engine import Layer
 from layerscope.formats.wording import tally
-from layerscope.graph import Graph, Node, Work, find_connections, find_served, nearest
+from layerscope.graph import Graph, Node, Work, find_connections, find_footprint, find_served, nearest
 
 _NOT_LAYERS = {*ENDS, "Input", "Output", "Const"}
 _INSERTED = {"Reorder", "Convert"}
@@ -23,7 +23,8 @@ _MEANS_ONLY = (
 def read_compiled_graph(request: Any) -> Graph:
     """In execution order, with the shapes of the last run. Nodes folded at load time are left out."""
     counted = {entry.node_name: entry for entry in request.profiling_info}
-    operations = request.get_compiled_model().get_runtime_model().get_ordered_ops()
+    model = request.get_compiled_model().get_runtime_model()
+    operations = model.get_ordered_ops()
     graph = translate(
         (each for each in operations if each.get_friendly_name() in counted),
         lambda operation: counted[operation.get_friendly_name()].node_type,
@@ -32,6 +33,7 @@ def read_compiled_graph(request: Any) -> Graph:
         facts = {key: value.astype(str) for key, value in node.attributes["operation"].get_rt_info().items()}
         node.attributes = facts | {"kernel": counted[node.name].exec_type}
     graph.nodes = sorted(graph.nodes, key=lambda node: int(node.attributes.get("execOrder", 0)))
+    add_ends(graph, model, _NOT_LAYERS)
     return graph
 
 
@@ -53,7 +55,9 @@ class CompiledLayers:
             self._layer(node, device, sources.get(node, []), served.get(node, [])) for node in nodes
         )
         self.work = list(map(self._work, nodes))
-        self._connections = tuple(find_connections(compiled, {node: at for at, node in enumerate(nodes)}))
+        layer_of = {node: at for at, node in enumerate(nodes)}
+        self._connections = tuple(find_connections(compiled, layer_of))
+        self._footprint = find_footprint(compiled, layer_of)
 
     def fields(self, notes: tuple[str, ...]) -> dict[str, Any]:
         """The fields of a Network that they give, with their own notes after those that it has."""
@@ -65,6 +69,7 @@ class CompiledLayers:
         return {
             "layers": self.layers,
             "connections": self._connections,
+            "footprint": self._footprint,
             "removed": tuple(name for name in names if name not in covered),
             "notes": (*notes, _MEANS_ONLY),
         }

@@ -10,30 +10,36 @@ from torch.utils._pytree import tree_leaves
 from layerscope.engine import Column, Table
 
 
-def find_connections(result: Any, ids: Column, executions: Table) -> tuple[tuple[int, int], ...]:
-    """An operator produces what it allocates or changes in place. A view does neither, and is seen through.
-
-    Each nest of operators is stood for by the one in it that does the work. `ids` are those of the rows.
-    """
-    row_of = {event: row for row, event in enumerate(ids.tolist())}
+def find_connections(tree: list[Any], ids: Column, executions: Table) -> tuple[tuple[int, int], ...]:
+    """An operator produces what it allocates or changes in place. A view does neither."""
     producers: dict[int | None, int] = {}
     connections: dict[tuple[int, int], None] = {}
-    for operator in _steps(result.experimental_event_tree(), row_of):
-        nest = list(_with_descendants(operator))
-        fields = [each.extra_fields for each in nest if each.tag == _EventType.Allocation]
-        made = [each.id for each in fields if each.alloc_size > 0]
+    for operator, allocations, layer in nests_of(tree, ids, executions):
+        made = [each.extra_fields.id for each in allocations]
         read = [getattr(each, "id", None) for each in tree_leaves(operator.extra_fields.inputs)]
         if operator.name.endswith("_"):
             made += read[:1]
-        if not made:
-            continue
-        rows = [row_of[each.correlation_id] for each in nest if _is_operator(each, row_of)]
-        layer = _worker(executions[rows])
         connections |= {
             (producers[each], layer): None for each in read if producers.get(each, layer) != layer
         }
         producers |= {each: layer for each in made if each is not None}
     return tuple(connections)
+
+
+def nests_of(tree: list[Any], ids: Column, executions: Table) -> Iterator[tuple[Any, list[Any], int]]:
+    """Each outermost operator that allocates or works in place, with its allocations and its layer.
+
+    A nest of operators is stood for by the one in it that does the work. `ids` are those of the rows.
+    """
+    row_of = {event: row for row, event in enumerate(ids.tolist())}
+    for operator in _steps(tree, row_of):
+        nest = list(with_descendants(operator))
+        allocations = [
+            each for each in nest if each.tag == _EventType.Allocation and each.extra_fields.alloc_size > 0
+        ]
+        if allocations or operator.name.endswith("_"):
+            rows = [row_of[each.correlation_id] for each in nest if _is_operator(each, row_of)]
+            yield operator, allocations, _worker(executions[rows])
 
 
 def _is_operator(event: Any, row_of: dict[int, int]) -> bool:
@@ -51,10 +57,10 @@ def _steps(events: list[Any], row_of: dict[int, int]) -> Iterator[Any]:
             waiting += reversed(event.children)
 
 
-def _with_descendants(event: Any) -> Iterator[Any]:
+def with_descendants(event: Any) -> Iterator[Any]:
     yield event
     for child in event.children:
-        yield from _with_descendants(child)
+        yield from with_descendants(child)
 
 
 def _worker(nest: Table) -> int:

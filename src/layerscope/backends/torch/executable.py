@@ -15,11 +15,13 @@ from layerscope.backends.torch.borrowing import Threads, enter_evaluation, keep_
 from layerscope.backends.torch.calls import this_thread
 from layerscope.backends.torch.chain import Chain
 from layerscope.backends.torch.decoding import TorchDecoder
+from layerscope.backends.torch.footprint import weight_bytes
 from layerscope.backends.torch.inputs import Arguments, Feeder
 from layerscope.backends.torch.kineto import BUSY_NOTE, KinetoTrace, end_own_trace, giving_way
 from layerscope.backends.torch.layers import LayerBook
 from layerscope.backends.torch.loading import Model, find_model, reason
 from layerscope.backends.torch.places import ModuleMap
+from layerscope.backends.torch.probe import ProbeModule
 from layerscope.backends.torch.state import SameWork
 from layerscope.engine import (
     Decoder,
@@ -28,6 +30,7 @@ from layerscope.engine import (
     Inputs,
     LoadOptions,
     Network,
+    Probe,
     Table,
     TimedRun,
     make_executions,
@@ -79,6 +82,7 @@ class TorchExecutable(Executable):
         if is_chain:
             # It stands for a model's later runs, which follow no tensors and record no stacks.
             self._book.surveyed, self._modules.has_script = True, False
+        self._weight_bytes = weight_bytes(model.module)
         self._trace: KinetoTrace | None = None
         self._latest: Arguments | None = None
         self._tables: list[Table] = []
@@ -164,9 +168,17 @@ class TorchExecutable(Executable):
         tables, self._tables, self._runs, self._collected_at = self._tables, [], 0, monotonic()
         book = self._book
         self.network = replace(
-            self.network, layers=tuple(book.layers), connections=book.connections, notes=book.notes
+            self.network,
+            layers=tuple(book.layers),
+            connections=book.connections,
+            notes=book.notes,
+            footprint=book.footprint and replace(book.footprint, weight_bytes=self._weight_bytes),
         )
         return np.concatenate([make_executions(), *tables])
+
+    def restart_averages(self) -> None:
+        if self._book.footprint:
+            self._book.surveyed = False  # Other inputs may need more memory.
 
     def calibration_chain(self, length: int) -> Executable:
         if not (self._book.surveyed or self._modules.has_script or self._latest is None):
@@ -178,6 +190,13 @@ class TorchExecutable(Executable):
             module = Chain(length, self._book.module_calls_per_event).eval()
         model = Model(name="chain", module=module, example=Arguments((example,), {}))
         return TorchExecutable(model, self._options, is_chain=True)
+
+    def load_probe(self, probe: Probe) -> Executable | None:
+        if probe.dtype == "int8":
+            return None
+        module = ProbeModule(probe).eval()
+        model = Model(name="probe", module=module, example=Arguments((module.example,), {}))
+        return TorchExecutable(model, self._options)
 
     def close(self) -> None:
         if self._trace:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from layerscope.backends.torch.connections import find_connections
+from layerscope.backends.torch.footprint import measure_footprint
 from layerscope.backends.torch.internals import using_internals
 from layerscope.backends.torch.kineto import MARKER, KinetoTrace
 from layerscope.backends.torch.locating import Locator
@@ -13,6 +14,7 @@ from layerscope.backends.torch.places import ModuleMap, Place
 from layerscope.engine import Column, Layer, Table, make_executions, span_at
 from layerscope.formats.profiles.torch_trace.operators import Operators, by_first_appearance
 from layerscope.formats.profiles.torch_trace.work import Call, needs_values
+from layerscope.graph import Footprint
 
 _COMPILING = -1
 _COMPILED_REGION = "Torch-Compiled Region"
@@ -39,6 +41,7 @@ class LayerBook:
         self._locator = Locator(repeats_inputs)
         self.layers: list[Layer] = []
         self.connections: tuple[tuple[int, int], ...] = ()
+        self.footprint: Footprint | None = None
         self.notes: tuple[str, ...] = () if device == "cpu" else (_DEVICE_NOTE.format(device),)
         self.surveyed = False
         self.events_per_run = 0
@@ -81,7 +84,10 @@ class LayerBook:
         table["layer"] = self._layers(trace.modules, operators, place)
         table["inference"] = np.where(place >= 0, numbers[run], -1)
         if trace.survey:
-            self.connections = find_connections(trace.result, rows["id"], table)
+            tree = trace.result.experimental_event_tree()
+            self.connections = find_connections(tree, rows["id"], table)
+            found = measure_footprint(tree, rows["id"], table)
+            self.footprint = max(found, self.footprint or found, key=lambda each: each.peak_bytes or 0)
         if any(call.name.startswith(_COMPILED_REGION) for call in calls):
             self.add_note(_COMPILED_NOTE)
         return table[table["inference"] >= 0]

@@ -145,7 +145,7 @@ class WatchedModule(WatchedModel):
         book, executions = self._book, None
         if call.data.runs == [0]:
             executions = book.read(call.data)
-            self.describe(layers=tuple(book.layers), connections=book.connections)
+            self.describe(layers=tuple(book.layers), connections=book.connections, footprint=book.footprint)
         else:
             too_long = f"A run made over {MAX_MODULE_CALLS:,} module calls, too many for layer times."
             book.add_note(too_long if self._is_too_long else BUSY_NOTE)

@@ -17,6 +17,7 @@ from layerscope.cli.options import (
     input_options,
     output_option,
     phase_option,
+    skip_option,
     view_options,
 )
 from layerscope.cli.terminal import GATE_FAILED, deliver, screen, showing_progress
@@ -58,6 +59,7 @@ def _options_by_side(options: dict[str, str]) -> Any:
 @click.option(
     "--fail-above", metavar="5%", help="Exit with 1 if B is, with confidence, slower by more than this."
 )
+@skip_option
 @budget_option
 @click.option(
     "--min-cosine",

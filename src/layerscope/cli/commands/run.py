@@ -19,6 +19,7 @@ from layerscope.cli.options import (
     measuring_options,
     phase_option,
     rate_option,
+    skip_option,
     view_options,
 )
 from layerscope.cli.terminal import deliver, enforce_budget, screen, showing_progress, warn_of_loss
@@ -35,6 +36,7 @@ from layerscope.formats.output import unused_path
 )
 @measuring_options
 @rate_option
+@skip_option
 @budget_option
 @input_options
 @generation_options

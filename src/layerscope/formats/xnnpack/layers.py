@@ -6,7 +6,7 @@ from typing import Any
 
 from layerscope.formats.wording import plural, tally
 from layerscope.formats.xnnpack import alignment
-from layerscope.graph import Graph, Node, Work, find_connections, find_served
+from layerscope.graph import Footprint, Graph, Node, Work, find_connections, find_footprint, find_served
 from layerscope.records.network import Layer
 
 DELEGATE = "XNNPACK"
@@ -101,6 +101,7 @@ class DelegatedLayers:
             "layers": tuple(map(_layer, self._kernels)),
             "connections": tuple(sorted({*pairs, *((min(pair), max(pair)) for pair in served)})),
             "removed": tuple(name for name in names if name not in covered),
+            "footprint": _footprint(ran, layer_of),
             "laid_out": any(kernel.backend == DELEGATE for kernel in self._kernels),
             "notes": (*notes, *self._left_by_delegate()),
         }
@@ -116,6 +117,12 @@ class DelegatedLayers:
             return ()
         count = plural(len(left), "operator")
         return (f"XNNPACK left {count} to the {self._own_backend} kernels: {tally(left)}.",)
+
+
+def _footprint(ran: set[Graph], layer_of: dict[Node, int]) -> Footprint:
+    if len(ran) == 1:
+        return find_footprint(next(iter(ran)), layer_of)
+    return Footprint(unknown="the model runs several subgraphs" if ran else "its kernels match no operators")
 
 
 def _layer(kernel: _Kernel) -> Layer:

@@ -58,7 +58,7 @@ def render(report: Report) -> str:
         timeline=data["timeline"],
         no_timeline=no_timeline,
         scopes=scope_grid(summary.scopes, ViewOptions(top=0)) if summary.scopes else None,
-        counters=list(counter_elements(summary.counters)),
+        counters=list(counter_elements(summary)),
         machine=machine_facts(summary),
     )
 

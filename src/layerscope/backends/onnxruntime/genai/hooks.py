@@ -117,7 +117,11 @@ class WatchedGenaiModel(WatchedModel):
                 return None
             profile, known = self._reader.read(file, call.start_ns, self.network, call.step.context)
         self.describe(
-            layers=known.layers, connections=known.connections, removed=known.removed, threads=known.threads
+            layers=known.layers,
+            connections=known.connections,
+            removed=known.removed,
+            threads=known.threads,
+            footprint=known.footprint,
         )
         for note in known.notes:
             self.add_note(note)

@@ -11,10 +11,10 @@ from layerscope.backends.onnxruntime.hooks import MOST_WEIGHT_BYTES
 from layerscope.backends.onnxruntime.optimised import optimised_graph
 from layerscope.backends.onnxruntime.sessions import SessionSetup
 from layerscope.engine import Network, Step
-from layerscope.formats.models.onnx import OnnxGraph, read_graph, weight_bytes
+from layerscope.formats.models.onnx import OnnxGraph, read_graph
 from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS
 from layerscope.formats.scratch import scratch_folder
-from layerscope.graph import Tensor, tensor_bytes
+from layerscope.graph import Tensor, tensor_bytes, weight_bytes
 
 MODULE = "onnxruntime_genai"
 PROFILING_OPTION = "enable_profiling"

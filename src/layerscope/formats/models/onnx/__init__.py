@@ -9,7 +9,7 @@ from layerscope.extras import require
 from layerscope.formats.models.onnx.functions import Functions
 from layerscope.formats.models.onnx.kinds import kind_of
 from layerscope.formats.models.onnx.weightless import without_weights
-from layerscope.graph import Graph, Node, Tensor, tensor_bytes
+from layerscope.graph import Graph, Node, Tensor
 
 DOMAIN = "domain"
 """The attribute that holds the domain of an operator that is not a standard one."""
@@ -36,10 +36,6 @@ def read_graph(model: Path | bytes) -> OnnxGraph | None:
     except (ValueError, require("google.protobuf.message", "onnx").DecodeError):
         return None
     return _convert(onnx, proto.graph, Functions(proto), Graph(nodes=[])) if proto.HasField("graph") else None
-
-
-def weight_bytes(graph: Graph) -> float:
-    return sum(tensor_bytes(graph.tensors[key]) or 0 for key in graph.constants)
 
 
 def declared_size(size: int | str | None) -> int | str | None:

@@ -10,7 +10,7 @@ from layerscope.formats.models.executorch.method import Method, make_node
 from layerscope.formats.profiles.etdump.assignment import assign_nodes
 from layerscope.formats.profiles.etdump.events import DELEGATE_CALL, LikeRuns, Step
 from layerscope.formats.xnnpack.layers import DelegatedLayers
-from layerscope.graph import Graph, Node, Unknown
+from layerscope.graph import Footprint, Graph, Node, Unknown
 from layerscope.records.tables import Table, make_executions
 
 PORTABLE = "portable"
@@ -18,6 +18,7 @@ PORTABLE = "portable"
 
 _XNNPACK_KERNEL = re.compile(r"(.+) #\d+")
 _NO_NAMES = "For module names, give `run` or `report` the ETRecord of the export: --option etrecord=FILE"
+_HIDDEN_TENSORS = "without the ETRecord, not all of its tensors are known"
 _OTHER_CLOCK = "A delegate timed its own steps in another unit, so each of its calls is one layer."
 _XNNPACK_ROUNDING = 1000
 
@@ -43,6 +44,9 @@ class MethodLayers:
     def describe(self) -> dict[str, Any]:
         """The fields of a Network that they give."""
         fields = self._layers.describe()
+        method = self._method
+        if not method.graph.nodes or not all(map(method.nodes_of.get, method.delegates)):
+            fields["footprint"] = Footprint(unknown=_HIDDEN_TENSORS)
         return fields | {"notes": (*self._notes, *fields["notes"])}
 
     def executions(self, runs: LikeRuns) -> Table:

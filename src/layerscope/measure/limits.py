@@ -1,0 +1,113 @@
+"""Measures the MAC rates and the memory bandwidth that an engine's own kernels reach on this machine."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import psutil
+
+from layerscope.errors import LayerscopeError
+from layerscope.formats.scratch import cache_folder
+from layerscope.measure.core_waits import CoreWaits
+from layerscope.platforms.clock import monotonic
+from layerscope.records.network import MachineLimits, Network
+from layerscope.runtime.executable import Executable
+from layerscope.runtime.inputs import InputRequest
+from layerscope.runtime.machine import describe_machine
+from layerscope.runtime.probes import Probe
+
+MOST_SECONDS = 3.0
+
+_TYPES = ("float32", "float16", "bfloat16", "int8")
+_BANDWIDTH = "bandwidth"
+_PROBE_SECONDS = 0.15
+_LAST_START = 0.6
+"""No probe starts after this part of the time, since loading one cannot be cut short."""
+_MOST_STREAMED_BYTES = 256 << 20
+"""Larger than the cache that a thread can use."""
+_PART_OF_MEMORY = 16
+_BUSY = 0.1
+"""With a wait for a core of this part of the time, a figure is not kept for later runs."""
+_KEPT_FOR = timedelta(days=30)
+
+log = logging.getLogger(__name__)
+
+
+class _Rate(msgspec.Struct):
+    giga_per_s: float
+    measured_at: datetime
+    busy: bool = False
+
+
+def measure_limits(executable: Executable, network: Network, types: Iterable[str]) -> MachineLimits | None:
+    """For those data types and the network's threads. None if its backend has no probes."""
+    deadline = monotonic() + _LAST_START * MOST_SECONDS
+    rates = {}
+    for name in (_BANDWIDTH, *(each for each in dict.fromkeys(types) if each in _TYPES)):
+        if rate := _cached_rate(executable, network, name, deadline):
+            rates[name] = rate
+    if not rates:
+        return None
+    return MachineLimits(
+        gmacs_per_s={name: rate.giga_per_s for name, rate in rates.items() if name != _BANDWIDTH},
+        gbytes_per_s=rates[_BANDWIDTH].giga_per_s if _BANDWIDTH in rates else None,
+        measured_at=min(rate.measured_at for rate in rates.values()).isoformat(timespec="seconds"),
+        busy=any(rate.busy for rate in rates.values()),
+    )
+
+
+def _cached_rate(executable: Executable, network: Network, name: str, deadline: float) -> _Rate | None:
+    """The machine is in the key, since several may share a home folder."""
+    machine = msgspec.structs.replace(describe_machine(), recorded_at=None)
+    key = (machine, network.engine, network.engine_version, network.threads, name)
+    path = cache_folder() / f"limit-{hashlib.sha256(msgspec.json.encode(key)).hexdigest()[:32]}.json"
+    with suppress(OSError, msgspec.DecodeError, TypeError):
+        rate = msgspec.json.decode(path.read_bytes(), type=_Rate)
+        if rate.giga_per_s > 0 and timedelta() <= datetime.now(UTC) - rate.measured_at < _KEPT_FOR:
+            return rate
+    waits, best = CoreWaits(), 0.0
+    for probe, work in _probes(name, network.threads or machine.cores or 1):
+        if monotonic() > deadline:
+            return None  # The next run has the others from the cache, and time for this one.
+        best = max(best, work / _least_seconds(executable, probe, waits) / 1e9)
+    if not best:
+        return None
+    rate = _Rate(best, datetime.now(UTC), waits.share > _BUSY)
+    if not rate.busy:
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(msgspec.json.encode(rate))
+    return rate
+
+
+def _probes(name: str, threads: int) -> list[tuple[Probe, float]]:
+    """Each with its work. Engines differ in whether their convolution or their product is the faster."""
+    if name == _BANDWIDTH:
+        size = min(_MOST_STREAMED_BYTES, psutil.virtual_memory().available // _PART_OF_MEMORY)
+        channels = math.isqrt(size // 4) // 64 * 64
+        return [(Probe(dtype="float32", rows=1, channels=channels), 4 * channels**2)]
+    product = Probe(dtype=name, rows=192 * threads, channels=512, depth=4)
+    convolution = Probe(dtype=name, rows=threads, channels=128, side=24, depth=4)
+    return [(each, each.macs) for each in (product, convolution)]
+
+
+def _least_seconds(executable: Executable, probe: Probe, waits: CoreWaits) -> float:
+    """Other programs can only slow a run, so the fastest is taken. Infinite if the engine cannot run it."""
+    least = math.inf
+    try:
+        if (model := executable.load_probe(probe)) is None:
+            return least
+        with closing(model):
+            bound = model.bind(next(model.input_choices(InputRequest())).values)
+            until = monotonic() + _PROBE_SECONDS
+            with waits.watching():
+                while (start := monotonic()) < until or least == math.inf:
+                    model.run(bound)
+                    least = min(least, monotonic() - start)
+    except (LayerscopeError, MemoryError) as error:
+        log.debug("The engine cannot run %s: %s", probe, error)
+    return least
