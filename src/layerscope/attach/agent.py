@@ -6,11 +6,12 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from queue import SimpleQueue
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 from layerscope.attach import exits
-from layerscope.attach.control_folder import ControlFolder, Settings
+from layerscope.attach.control_folder import ControlFolder, Settings, State
 from layerscope.attach.import_hooks import ImportHook
 from layerscope.attach.opaque_engines import OPAQUE_ENGINES, announce
 from layerscope.attach.stacks.sampling import StackSampling
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 
 _POOL_MODULE = "multiprocessing.pool"
 _FREEZEGUN = "freezegun"
-_FOLLOW_SECONDS = 0.05
 _LONGEST_CLOSE_SECONDS = 10.0
 
 _current: "Agent | None" = None
@@ -146,6 +146,7 @@ class Agent:
                     self.control.leave()
             _current = None
             self._finished.set()
+            self._new_states.put("ended")
 
     def restart_in_child(self) -> None:
         """The parent's Runtime has let go of its file by itself. The hooks stay."""
@@ -172,6 +173,7 @@ class Agent:
 
     def _sleep(self) -> None:
         self._finished = threading.Event()
+        self._new_states: SimpleQueue[State] = SimpleQueue()
         self._baseline = counters.readings()
         switch.begin()
         switch.sleep(self.wake)
@@ -191,15 +193,21 @@ class Agent:
         self.set_paused(paused)
         if self.control and not self.leads:
             self.control.begin_writing()
-            start_thread(partial(self._follow, self.control, "paused" if paused else "recording"))
+            self._known_state: State = "paused" if paused else "recording"
+            self.part.runtime.service.add_source(partial(self._check_state, self.control))
+            start_thread(self._follow)
 
-    def _follow(self, control: ControlFolder, known: str) -> None:
-        while not self._finished.wait(_FOLLOW_SECONDS) and not self.closed:
-            if (state := control.state()) == "ended":
-                self.close()
-            elif state != known:
-                known = state
-                self.set_paused(state == "paused")
+    def _check_state(self, control: ControlFolder) -> tuple[()]:
+        """The writer is awake anyway, so it looks. It cannot act, since pausing and closing wait for it."""
+        if (state := control.state()) != self._known_state:
+            self._known_state = state
+            self._new_states.put(state)
+        return ()
+
+    def _follow(self) -> None:
+        while (state := self._new_states.get()) != "ended":
+            self.set_paused(state == "paused")
+        self.close()
 
     def _backends(self) -> "BackendRegistry":
         from layerscope.runtime.registry import BackendRegistry

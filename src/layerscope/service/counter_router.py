@@ -102,13 +102,11 @@ class CounterRouter:
         if urgent or len(self._deferred) > _MOST_DEFERRED:
             self.catch_up()
 
-    def catch_up(self) -> bool:
-        """Make the deferred posts. Return whether there were any."""
+    def catch_up(self) -> None:
+        """Make the deferred posts."""
         with self.lock:
-            waiting = bool(self._deferred)
             while self._deferred:
                 self._deferred.popleft()()
-        return waiting
 
     def post(
         self, time_ns: int, values: Mapping[int, float], due: Iterable[Subscription] | None = None

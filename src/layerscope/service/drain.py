@@ -20,9 +20,9 @@ from layerscope.service.messages import Backlog, Message, Reading
 from layerscope.service.sinks import Sink
 from layerscope.service.threads import start_thread
 
-DRAIN_SECONDS = 0.05
-_SAMPLE_BATCH_SECONDS = 1.1 * DRAIN_SECONDS
-"""Samples are written every other turn, unless turns are running late."""
+DRAIN_SECONDS = 0.125
+"""The longest time between turns. A kill loses this much, and the turn that is under way."""
+_EARLIEST_PART_OF_PERIOD = 0.7
 
 Source = Callable[[], Iterable[Message]]
 """Hands over what it has gathered since it was last called."""
@@ -46,6 +46,7 @@ class Drain:
         self._described: set[int] = set()
         self._bell: SimpleQueue[threading.Event | None] = SimpleQueue()
         self._stopping = False
+        self._began = monotonic()
         self._ended = start_thread(self._run)
 
     def put(self, message: Message) -> None:
@@ -59,6 +60,11 @@ class Drain:
         if self._bell.empty():
             self._bell.put(None)
 
+    def wake_if_nearly_due(self) -> None:
+        """Called after a sample. A turn just then writes it at once, and finds the interpreter in the caches."""
+        if monotonic() >= self._began + _EARLIEST_PART_OF_PERIOD * self.period:
+            self.wake()
+
     def flush(self, timeout: float) -> bool:
         """Wait until everything so far is in the sinks."""
         self._bell.put(done := threading.Event())
@@ -71,15 +77,14 @@ class Drain:
         return self._ended.wait(timeout)
 
     def _run(self) -> None:
-        last, began, samples_due = False, monotonic(), 0.0
+        last = False
         while not last:
             waiter = None
             # A turn's own time counts: beside a program that holds the GIL, it is most of the period.
             with suppress(Empty):
-                waiter = self._bell.get(timeout=max(began + self.period - monotonic(), 0))
-            last, began = self._stopping, monotonic()
-            if (last or waiter or began >= samples_due) and self._router.catch_up():
-                samples_due = began + _SAMPLE_BATCH_SECONDS
+                waiter = self._bell.get(timeout=max(self._began + self.period - monotonic(), 0))
+            last, self._began = self._stopping, monotonic()
+            self._router.catch_up()
             self._pass_on()
             if waiter:
                 waiter.set()

@@ -19,7 +19,7 @@ from layerscope.service.counter_router import CounterRouter, Selection, Subscrip
 from layerscope.service.threads import start_thread
 
 HANG_SECONDS = 2.0
-_CHECK_SECONDS = 0.04
+_CHECK_SECONDS, _LONGEST_CHECK_SECONDS = 0.04, 0.2
 _LONGEST_SLEEP_SECONDS = 3600.0
 
 log = logging.getLogger(__name__)
@@ -48,9 +48,11 @@ class Sampler:
     A step calls at most one hook, so that no other backend's turn is lost with the thread.
     """
 
-    def __init__(self, router: CounterRouter, set_aside: Callable[[str], None]) -> None:
+    def __init__(
+        self, router: CounterRouter, set_aside: Callable[[str], None], after_sample: Callable[[], None]
+    ) -> None:
         self.members: tuple[Member, ...] = ()
-        self._router, self._note = router, set_aside
+        self._router, self._note, self._after_sample = router, set_aside, after_sample
         self._steps: deque[Callable[[], object]] = deque()
         self._bell = threading.Lock()  # A queue's timeout would raise, at a cost to every sample.
         self._lock = threading.Lock()
@@ -86,7 +88,7 @@ class Sampler:
             call, now = self._call, monotonic()
             if call is None or now - self._checked_at < _CHECK_SECONDS:
                 return
-            waited = min(now - self._checked_at, 2 * _CHECK_SECONDS)
+            waited = min(now - self._checked_at, _LONGEST_CHECK_SECONDS)
             self._waited = self._waited + waited if call is self._watched else 0.0
             self._watched, self._checked_at = call, now
             if self._waited < HANG_SECONDS:
@@ -159,7 +161,9 @@ class Sampler:
                         wake = each.due_ns
         if due:
             for member in self.members:
-                self._read(member, due)
+                if member.counters.active.uids:
+                    self._read(member, due)
+            self._after_sample()
         self._sleep(min(max(wake - monotonic_ns(), 0) / 1e9, _LONGEST_SLEEP_SECONDS))
 
     def _sleep(self, seconds: float) -> None:

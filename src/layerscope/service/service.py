@@ -68,8 +68,10 @@ class ProfilingService:
         self._draining = True
         self._stop_observing: Callable[[], None] = lambda: None
         self._router = CounterRouter(lambda: self._sampler.selection_changed())
-        self._sampler: Sampler = Sampler(self._router, lambda text: self.emit(Note(text=text)))
         self._drain = Drain(sinks, self._router, self._forward)
+        self._sampler: Sampler = Sampler(
+            self._router, lambda text: self.emit(Note(text=text)), self._drain.wake_if_nearly_due
+        )
         self._drain.add_source(self._poll_networks)
         self._stored = self._router.subscribe(self._drain.put, live=False)
         self.configure(options)
@@ -89,7 +91,7 @@ class ProfilingService:
             self._drain.put(message)
 
     def add_source(self, source: Source) -> None:
-        """The drain thread calls it every 50 ms, when woken, and a last time at the end."""
+        """The drain thread calls it about every 100 ms, when woken, and a last time at the end."""
         self._drain.add_source(source)
 
     def wake(self) -> None:

@@ -217,11 +217,13 @@ static void keep_row(Thread *thread) {
     row->start += row->duration, row->duration = 0;
 }
 
-static void sample_thread(Thread *thread, int64_t time) {
+static void sample_thread(Thread *thread, int64_t previous, int64_t time) {
     int64_t cpu_ns = read_clock(~(uint32_t)thread->tid << 3 | 6); /* Linux's id for a thread's CPU clock. */
     Row *row = &thread->row;
     if (cpu_ns != thread->cpu_ns || row->running) {
-        uint8_t running = is_running(thread);
+        /* Asking /proc is a quarter of a sample's cost. A thread that has hardly paused is taken to run on. */
+        int64_t paused_ns = time - previous - (cpu_ns - thread->cpu_ns);
+        uint8_t running = (row->running && cpu_ns >= 0 && paused_ns < (time - previous) / 32) || is_running(thread);
         uint32_t stack = read_stack(thread, &time);
         keep_row(thread);
         thread->cpu_ns = cpu_ns, row->stack = stack, row->running = running;
@@ -261,7 +263,7 @@ static void sample_threads(int64_t previous, int64_t time) {
             thread = &threads[thread_count++];
             *thread = (Thread){state, 0, tid, .stat_file = -1, .row = {.start = previous, .track = tid}};
         }
-        if (thread && !thread->seen) thread->seen = 1, sample_thread(thread, time);
+        if (thread && !thread->seen) thread->seen = 1, sample_thread(thread, previous, time);
         state = FIELD(uintptr_t, bytes, sizeof(void *));
     }
     forget_unseen_threads();

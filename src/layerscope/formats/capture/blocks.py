@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Sequence
+from functools import cache
 from json import dumps, loads
 from typing import Any, get_args
 
@@ -53,8 +54,7 @@ def encode_definitions(writer: int, definitions: Sequence[Definition]) -> bytes:
 
 
 def encode_table(writer: int, table: Table) -> bytes:
-    names = table.dtype.names or ()
-    header = BlockHeader(kind_of(table), writer, len(table), [(n, table.dtype[n].str) for n in names])
+    header = BlockHeader(kind_of(table), writer, len(table), _columns(table.dtype))
     return _join(header, _pack_columns(table))
 
 
@@ -73,6 +73,11 @@ def decode_block(content: bytes) -> tuple[BlockHeader, list[Item]]:
         return header, [_decode_table(header, view[body_at:])] if header.kind in TABLES else []
     except (msgspec.DecodeError, TypeError) as error:
         raise ValueError(str(error)) from error
+
+
+@cache
+def _columns(dtype: np.dtype[np.void]) -> list[tuple[str, str]]:
+    return [(name, dtype[name].str) for name in dtype.names or ()]
 
 
 def _join(header: BlockHeader, *body: bytes | memoryview) -> bytes:
