@@ -40,7 +40,7 @@ SUFFIXES = {
     "executorch": ".pte",
 }
 WITH_SINGLE_RUNS = ("onnxruntime", "litert", "torch", "executorch")
-REPLAYED = ("litert", "executorch")
+REPLAYED = ("litert", "openvino", "executorch")
 UNCALIBRATED = NAMED_BY_A_SECOND_FILE = ("executorch",)
 
 PROGRAM = """

@@ -28,6 +28,8 @@ openvino = need_module("openvino")
 onnx = need_module("onnx")
 ops = openvino.opset13
 
+COUNTERS = {"PERF_COUNT": True}
+
 pytestmark = pytest.mark.usefixtures("uncalibrated")
 
 
@@ -244,7 +246,7 @@ def recorded(program, **limits):
 
 def test_every_way_of_calling_one_compiled_model_is_one_network(tmp_path):
     def program(core):
-        compiled = openvino.compile_model(core.read_model(planted_onnx(tmp_path)))
+        compiled = openvino.compile_model(core.read_model(planted_onnx(tmp_path)), "CPU", COUNTERS)
         request = compiled.create_infer_request()
         for run in (compiled, compiled.infer_new_request, request.infer, request.get_compiled_model()):
             run(planted_input())
@@ -268,9 +270,41 @@ def test_a_tflite_file_compiled_by_path_keeps_its_names(tmp_path):
     )
 
 
-def test_work_is_unknown_when_a_programs_shapes_vary(tmp_path):
+def test_a_model_from_a_file_has_its_latency_and_layers_for_each_shape(tmp_path):
     def program(core):
-        compiled = core.compile_model(planted_onnx(tmp_path, rows="rows"), "CPU")
+        compiled = core.compile_model(core.read_model(planted_onnx(tmp_path, rows="rows")), "CPU")
+        assert compiled.get_property("PERF_COUNT") in (False, "NO")
+        for rows in [8] * 20 + [64] * 20:
+            compiled(random(rows, 16))
+
+    network = recorded(program)
+    macs = sum(PLANTED_MACS.values())
+    assert sorted(group["macs"] for group in network["shape_groups"]) == [macs / 8, macs]
+    assert all(group["latency"]["median_us"] > 0 for group in network["shape_groups"])
+
+
+def add_preprocessing(model):
+    steps = openvino.preprocess.PrePostProcessor(model)
+    steps.input().preprocess().scale(2.0)
+    steps.build()
+
+
+@pytest.mark.parametrize("change", [lambda model: model.reshape([64, 16]), add_preprocessing])
+def test_a_model_that_the_program_has_changed_is_not_replayed_from_its_file(tmp_path, change):
+    def program(core):
+        change(model := core.read_model(planted_onnx(tmp_path, rows="rows")))
+        compiled = core.compile_model(model, "CPU")
+        for _ in range(4):
+            compiled(planted_input())
+
+    network = recorded(program)
+    assert network["macs"] == sum(PLANTED_MACS.values())
+    assert any("every run is profiled" in note for note in network["notes"])
+
+
+def test_work_is_unknown_when_shapes_vary_under_the_programs_counters(tmp_path):
+    def program(core):
+        compiled = core.compile_model(planted_onnx(tmp_path, rows="rows"), "CPU", COUNTERS)
         for rows in range(1, 7):
             compiled(random(rows, 16))
 
@@ -281,7 +315,7 @@ def test_work_is_unknown_when_a_programs_shapes_vary(tmp_path):
 
 def test_runs_after_the_profiled_ones_are_only_timed(tmp_path):
     def program(core):
-        compiled = core.compile_model(planted_onnx(tmp_path, rows="rows"), "CPU")
+        compiled = core.compile_model(planted_onnx(tmp_path, rows="rows"), "CPU", COUNTERS)
         for _ in range(5):
             compiled(planted_input())
         request = compiled.create_infer_request()
@@ -298,7 +332,7 @@ def test_runs_after_the_profiled_ones_are_only_timed(tmp_path):
 @pytest.mark.parametrize(
     "config",
     [
-        {"PERF_COUNT": False},
+        {"PERF_COUNT": False, "NUM_STREAMS": "2"},
         {"PERFORMANCE_HINT": "THROUGHPUT"},
         {openvino.properties.hint.performance_mode: openvino.properties.hint.PerformanceMode.THROUGHPUT},
         {"NUM_STREAMS": "2"},

@@ -15,6 +15,7 @@ PROFILING = "PERF_COUNT"
 _PRECISION = "INFERENCE_PRECISION_HINT"
 _THREADS = "INFERENCE_NUM_THREADS"
 _PRECISIONS = ("f32", "bf16", "f16")
+_CHOOSE_KERNELS = ("EXECUTION_MODE_HINT", "DYNAMIC_QUANTIZATION_GROUP_SIZE")
 _SOURCE_LOCATION = re.compile(r"(Exception from|Check '.*' failed at) \S+:\d+:")
 
 
@@ -96,6 +97,15 @@ def describe_compiled(compiled: Any, device: str, properties: dict[str, str]) ->
         "threads": _chosen(compiled, device, _THREADS) or None,
         "notes": tuple(notes),
     }
+
+
+def options_like(compiled: Any, settings: dict[str, str]) -> dict[str, str]:
+    """The --option values with which `run` gets the same kernels as this model on the CPU."""
+    options = {"precision": settings["precision"]} if settings.get("precision") in _PRECISIONS else {}
+    for key in _CHOOSE_KERNELS:
+        if (value := _chosen(compiled, "CPU", key)) is not None:
+            options[key] = str(value).rpartition(".")[2]  # A number, or a member of an enumeration.
+    return options
 
 
 def _chosen(compiled: Any, device: str, key: str) -> Any:

@@ -16,7 +16,7 @@ from layerscope.backends.openvino.engine import (
     reason,
     shared_core,
 )
-from layerscope.backends.openvino.graph import translate_model
+from layerscope.backends.openvino.graph import input_name, translate_model
 from layerscope.backends.openvino.layers import CompiledLayers, read_compiled_graph
 from layerscope.backends.openvino.probe import PRECISIONS, probe_model
 from layerscope.backends.openvino.source_graph import SourceGraph, order_made, read_user_graph
@@ -185,8 +185,7 @@ def _input_specs(model: Any, user: Graph | None) -> list[InputSpec]:
     graph, specs = translate_model(model), []
     limits, declared = index_limits(graph), user.declared_shapes if isinstance(user, OnnxGraph) else {}
     for key, port in zip(graph.inputs, model.inputs, strict=True):
-        names = sorted(port.get_names(), key=lambda name: (name not in declared, name))
-        name = names[0] if names else port.get_node().get_friendly_name()
+        name = min(port.get_names() & declared.keys(), default=input_name(port))
         shape, labels, sizes = port.get_partial_shape(), dict(enumerate(declared.get(name) or ())), None
         if shape.rank.is_static:
             sizes = tuple(

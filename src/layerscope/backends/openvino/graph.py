@@ -71,6 +71,12 @@ def add_ends(compiled: Graph, model: Any, not_layers: Container[str]) -> None:
     compiled.constants = frozenset(compiled.tensors.keys() - made - ports.keys())
 
 
+def input_name(port: Any) -> str:
+    """Of several names for an input's tensor, the model file's is the one that its node has too."""
+    own, names = str(port.get_node().get_friendly_name()), port.get_names()
+    return own if own in names else min(names, default=own)
+
+
 def may_multiply(node: Node) -> bool:
     return node.kind.multiplies or isinstance(node.kind, graph.Unknown)
 

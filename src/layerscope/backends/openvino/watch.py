@@ -6,25 +6,26 @@ from pathlib import Path
 from typing import Any
 
 from layerscope.backends.openvino.engine import PROFILING
-from layerscope.backends.openvino.watched_model import WatchedCompiledModel, is_model
+from layerscope.backends.openvino.origin import Origin, Origins
+from layerscope.backends.openvino.watched_model import WatchedCompiledModel
 from layerscope.engine import Call, ObjectMap, Watcher
 
 
 class Hooks:
     def __init__(self, openvino: Any, watcher: Watcher) -> None:
         self._openvino, self._watcher = openvino, watcher
-        # By each model's unique name, since OpenVINO wraps and unwraps the objects.
-        self._paths: dict[str, Path] = {}
+        self._origins = Origins()
         # By compiled model, request or queue.
         self._models = ObjectMap[WatchedCompiledModel]()
         # When each asynchronous run began, by request or queue and by the place in that queue.
         self._started = ObjectMap[dict[int | None, int]]()
         request, queue = openvino.InferRequest, openvino.AsyncInferQueue
-        watcher.hook(openvino.Core, "read_model", after=self._model_read, uses_files=True)
+        watcher.hook(openvino.Core, "read_model", after=self._origins.model_read, uses_files=True)
+        watcher.hook(openvino.Core, "add_extension", after=self._origins.extension_added)
         watcher.hook(
             openvino.Core,
             "compile_model",
-            before=self._turn_profiler_on,
+            before=self._choose_how_to_profile,
             after=self._compiled,
             uses_files=True,
         )
@@ -38,25 +39,20 @@ class Hooks:
         for owner, name in ((request, "wait"), (request, "wait_for"), (queue, "wait_all")):
             watcher.hook(owner, name, after=self._waited)
 
-    def _model_read(self, call: Call) -> None:
-        if isinstance(source := call.argument(1, "model"), str | os.PathLike):
-            self._paths[call.result.get_name()] = Path(source).absolute()
-
-    def _turn_profiler_on(self, call: Call) -> None:
+    def _choose_how_to_profile(self, call: Call) -> None:
+        """The counters cannot be switched off again, which leaves no plain latency. So a replay is better."""
         core, model, config = call.arguments[0], call.argument(1, "model"), call.argument(3, "config") or {}
-        if isinstance(model, str | os.PathLike):
-            call.data = Path(model).absolute()
-        elif is_model(model):
-            call.data = self._paths.get(model.get_name())
+        call.data = self._origins.of(model)
+        if call.data.can_replay or not self._watcher.wants_layers:
+            return
         properties = {key() if callable(key) else key: value for key, value in config.items()}
-        if self._watcher.wants_layers and _suits_profiler(core, call.argument(2, "device_name"), properties):
+        if _suits_profiler(core, call.argument(2, "device_name"), properties):
             call.set_argument(1, "model", _read_first(core, model, properties))
             call.set_argument(3, "config", {**config, PROFILING: True})
 
     def _compiled(self, call: Call) -> None:
-        self._models.put(
-            call.result, WatchedCompiledModel(self._openvino, self._watcher, call.result, call, call.data)
-        )
+        model = WatchedCompiledModel(self._openvino, self._watcher, call.result, call, call.data or Origin())
+        self._models.put(call.result, model)
 
     def _handed_out(self, call: Call) -> None:
         """OpenVINO makes a new Python object each time that it hands the same thing out."""

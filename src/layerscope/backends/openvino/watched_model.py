@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Hashable
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,20 +14,26 @@ from layerscope.backends.openvino.engine import (
     PROFILING,
     describe_compiled,
     engine_version,
+    options_like,
     shared_core,
 )
-from layerscope.backends.openvino.graph import tensors_of
+from layerscope.backends.openvino.graph import input_name, tensors_of
 from layerscope.backends.openvino.layers import CompiledLayers, read_compiled_graph
+from layerscope.backends.openvino.origin import Origin, is_model
 from layerscope.backends.openvino.source_graph import SourceGraph, order_made, read_user_graph
 from layerscope.engine import Call, Network, WatchedModel, Watcher, named_after
 from layerscope.errors import MissingExtraError
 from layerscope.graph import Tensor, Work
 
 _TOO_LATE = "No layer times: the model was compiled before the profile began, or imported as a compiled blob."
-_NOT_SUITED = "No layer times: they need the CPU, one stream, synchronous calls and PERF_COUNT left alone."
-_ALWAYS_ON = (
-    "OpenVINO cannot switch its profiler off, so every run is profiled. For plain latency: --layer-runs 0"
+_NOT_SUITED = (
+    "No layer times: they need the CPU, one stream, synchronous calls, and a model file or PERF_COUNT."
 )
+_ALWAYS_ON = (
+    "OpenVINO cannot switch its profiler off, so every run is profiled. For plain latency, leave PERF_COUNT "
+    "off and either compile the model as it is in its file, or give: --layer-runs 0"
+)
+_ASYNCHRONOUS = "Asynchronous runs are timed, but give no layer times."
 _TOO_FEW = f"No layer times: the first {counters.WARMUP_RUNS} runs are warm-up, and there were no more."
 
 
@@ -40,14 +46,16 @@ class WatchedCompiledModel(WatchedModel):
         watcher: Watcher,
         compiled: Any,
         load: Call | None = None,
-        path: Path | None = None,
+        origin: Origin = Origin(),  # noqa: B008 - immutable
     ) -> None:
         """`load` is the call that compiled it, unless that was before the profile began."""
         self._profiled = compiled.get_property(PROFILING) in (True, "YES")  # The CPU answers in words.
         network, model = _describe(openvino, compiled), load.argument(1, "model") if load else None
-        self._device, self._path = network.settings["device"], path
-        is_suited = self._profiled and counters.has_one_stream(compiled) and self._device == "CPU"
-        self._counting = bool(load and is_suited and watcher.wants_layers)
+        self._device, self._path = network.settings["device"], (path := origin.path)
+        is_suited = watcher.wants_layers and counters.has_one_stream(compiled) and self._device == "CPU"
+        self._counting = bool(load and is_suited and self._profiled)
+        self._replaying = origin.can_replay and is_suited and not self._profiled
+        self._options = options_like(compiled, network.settings) if self._replaying else {}
         # The program may go on to change its own. A copy shares the weights.
         self._source = model.clone() if model and self._counting and is_model(model) else None
         self._made = order_made(model) if self._source else {}
@@ -63,7 +71,7 @@ class WatchedCompiledModel(WatchedModel):
         network = replace(
             named_after(network, path) if path else network,
             load_ns=load.end_ns - load.start_ns if load else None,
-            notes=self._notes + (why_none,) * watcher.wants_layers,
+            notes=self._notes + (why_none,) * (watcher.wants_layers and not self._replaying),
             warmup=counters.WARMUP_RUNS if self._counting else None,
         )
         super().__init__(watcher, network)
@@ -86,13 +94,18 @@ class WatchedCompiledModel(WatchedModel):
             if self._counting:
                 with self._lock:
                     self._count(call)
+            elif self._replaying and self._path and self.is_chosen(call):
+                # Only now does the request hold the inputs, in the types and shapes that the model got.
+                self.replay_later(call, self._path, partial(_copy_inputs, arguments[0]), self._options)
         return call.result
 
     def record_asynchronous(self, request: Any, start_ns: int, end_ns: int) -> None:
         self.record(Call(id, (request,), {}, start_ns, end_ns), profiled=self._profiled)
 
     def give_up_layers(self) -> None:
-        """The counters cannot be read while an asynchronous run may be changing them."""
+        """An asynchronous run may be changing the counters, and its inputs may be freed once it is done."""
+        if self._replaying and _ASYNCHRONOUS not in self.network.notes:
+            self.add_note(_ASYNCHRONOUS)
         if self._counting:
             self._counting, self._source = False, None
             if not self._has_read_graph:
@@ -136,9 +149,9 @@ class WatchedCompiledModel(WatchedModel):
         return SourceGraph(model, self._made, user, [each.shape or () for each in inputs])
 
 
-def is_model(value: Any) -> bool:
-    """`openvino.compile_model` unwraps a Model into an object of a private class."""
-    return hasattr(value, "get_ordered_ops")
+def _copy_inputs(request: Any) -> dict[str, Any]:
+    ports = zip(request.model_inputs, request.input_tensors, strict=True)
+    return {input_name(port): tensor.data.copy() for port, tensor in ports}
 
 
 def _describe(openvino: Any, compiled: Any) -> Network:
