@@ -20,6 +20,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import getitem, is_not
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -36,6 +37,9 @@ _ORIGINALS = [
     and name != "kill"  # We wrap it ourselves, and never call it in a profiled program.
     and str(value.__module__).partition(".")[0] in sys.stdlib_module_names - {"unittest"}
 ]
+
+_NAMESPACES = [vars(owner) for owner, _, _ in _ORIGINALS]
+_NAMES, _FUNCTIONS = [name for _, name, _ in _ORIGINALS], [function for _, _, function in _ORIGINALS]
 
 unmocked_threads: set[int] = set()
 """The idents of our background threads, and of the program's threads while they do our work."""
@@ -65,13 +69,13 @@ class _Bypass:
 
 @contextmanager
 def unmocked() -> Iterator[None]:
-    """Give this thread the standard library's own functions. It takes about 50 µs, so not for each run."""
+    """Give this thread the standard library's own functions. It takes about 20 µs, so not for each run."""
     thread = threading.get_ident()
     nested = thread in unmocked_threads
     unmocked_threads.add(thread)
     bypasses = []
     try:
-        for owner, name, original in _ORIGINALS:
+        for owner, name, original in _ORIGINALS if _is_any_replaced() else ():
             current = owner.__dict__.get(name, original)
             if current is not original and type(current) is not _Bypass:
                 bypasses.append((owner, name, bypass := _Bypass(original, current)))
@@ -84,6 +88,14 @@ def unmocked() -> Iterator[None]:
             bypass._retired = True
         if not nested:
             unmocked_threads.discard(thread)
+
+
+def _is_any_replaced() -> bool:
+    """The usual answer is no, and this finds it without a loop in Python."""
+    try:
+        return any(map(is_not, map(getitem, _NAMESPACES, _NAMES), _FUNCTIONS))
+    except KeyError:
+        return True
 
 
 # The child's new threads reuse the idents of the parent's.

@@ -56,7 +56,7 @@ def test_a_file_that_fills_up_accounts_for_every_scope():
         import os, resource, layerscope as ls
         from layerscope.attach.agent import current_agent
         _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
-        with ls.profile("p.lsc") as profile:
+        with ls.profile("p.lsc", stack_rate=0) as profile:
             current_agent().part.runtime.configure(counters=False)
             for batch in range(10):
                 for _ in range(10_000):

@@ -114,6 +114,24 @@ def test_costly_profiling_takes_a_hundredth_of_the_time(clock):
     assert spent / clock.seconds == pytest.approx(0.01, rel=0.15)
 
 
+def test_a_tiny_models_first_runs_are_not_swamped_by_profiled_ones(clock):
+    """Each profiled run costs as much as 15 plain ones, and the starting credit would pay for 33."""
+    profiled = []
+    for seed in range(50):
+        budget = schedule.Budget()
+        budget.random.seed(seed)
+        chooser = schedule.RandomRuns(budget)
+        profiled.append(0)
+        for _ in range(300):
+            clock.seconds += 0.0002
+            chooser.countdown -= 1
+            if chooser.countdown < 0 and chooser.choose():
+                chooser.charge(0.003)
+                clock.seconds += 0.003
+                profiled[-1] += 1
+    assert 3 <= min(profiled) <= max(profiled) < 0.05 * 300
+
+
 @pytest.mark.parametrize(
     ("limits", "chosen"),
     [

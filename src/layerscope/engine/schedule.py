@@ -11,6 +11,8 @@ from layerscope.platforms.clock import monotonic
 _BUDGET_SHARE = 0.01
 """Of the program's time. With the samplers, `record` then costs under 2%."""
 _FIRST_CREDIT_SECONDS, _MOST_CREDIT_SECONDS = 0.1, 0.25
+_MOST_SHARE_ON_CREDIT = 0.05
+"""Credit is spent no faster than this, or a tiny model's first runs would take several times as long."""
 _SHORTEST_GAP, _USUAL_GAP, _RUNS_PER_GAP = 2, 25, 10
 """The mean gap between profiled runs is a tenth of the runs so far, between those two limits."""
 _ROWS_BEFORE_THINNING = 500_000
@@ -78,11 +80,16 @@ class RandomRuns:
         """The runs to pass over before `choose` is called. The caller counts it down."""
         self._budget, self._began = budget, monotonic()
         self._runs = self._samples = 0
+        self._charges = 0
+        self._last_cost_seconds = 0.0
 
-    @property
-    def is_charged(self) -> bool:
+    def charge(self, seconds: float) -> None:
         """The fixed runs also set the profiler up. Paying for that would leave a short program no others."""
-        return self._samples > _FIXED_SAMPLES
+        self._charges += 1
+        if self._charges > _FIXED_SAMPLES:
+            self._budget.spend(seconds)
+        if self._charges >= _FIXED_SAMPLES:
+            self._last_cost_seconds = seconds
 
     def choose(self) -> bool:
         self._samples += 1
@@ -97,7 +104,10 @@ class RandomRuns:
         # Memory then grows only with the square root of a long program's runs.
         mean *= max(budget.rows / _ROWS_BEFORE_THINNING, 1)
         runs_per_second = self._runs / max(monotonic() - self._began, 1e-6)
-        mean = max(mean, -budget.balance() / _BUDGET_SHARE * runs_per_second)
+        pause_seconds = max(
+            self._last_cost_seconds / _MOST_SHARE_ON_CREDIT, -budget.balance() / _BUDGET_SHARE
+        )
+        mean = max(mean, pause_seconds * runs_per_second)
         return int(budget.random.expovariate(-math.log1p(-1 / mean)))
 
 
@@ -111,7 +121,7 @@ class DecodeSteps(RandomRuns):
 
     def __init__(self, budget: Budget) -> None:
         super().__init__(budget)
-        self.countdown = self._samples = _FIXED_SAMPLES - 1
+        self.countdown = self._samples = self._charges = _FIXED_SAMPLES - 1
         self._context = self._longest_chosen = 0
 
     def see_cost(self, seconds: float, step_seconds: float) -> None:
@@ -132,8 +142,6 @@ class DecodeSteps(RandomRuns):
 class FirstRuns:
     """Chooses a model's runs as a LayerSchedule with any field given asks."""
 
-    is_charged = False
-
     def __init__(self, schedule: LayerSchedule) -> None:
         self._runs = 100 if schedule.runs is None else schedule.runs
         self._seconds, self._period = schedule.seconds or 10.0, schedule.period
@@ -150,3 +158,6 @@ class FirstRuns:
         else:
             self.countdown = 0 if self._period else _NEVER
         return is_chosen
+
+    def charge(self, seconds: float) -> None:
+        """The user has asked for these runs, whatever they cost."""

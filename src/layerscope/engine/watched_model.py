@@ -274,7 +274,7 @@ class WatchedModel:
         number = self._log.record_inference(call.start_ns, call.end_ns, True, shape.tag)
         # Only the times and the backend's data are kept, so that the program's tensors can be freed.
         kept = Call(id, (), {}, call.start_ns, call.end_ns, data=call.data, step=call.step)
-        seconds, is_charged = seconds + thread_time() - began, shape.chooser.is_charged
+        seconds += thread_time() - began
 
         def read() -> None:
             began = thread_time()
@@ -287,8 +287,7 @@ class WatchedModel:
             self._last_rows = rows
             self._process.budget.rows += rows
             cost = seconds + thread_time() - began + rows * _SECONDS_PER_LAYER_CALL
-            if is_charged:
-                self._process.budget.spend(cost)
+            shape.chooser.charge(cost)
             if isinstance(shape.chooser, DecodeSteps):
                 shape.chooser.see_cost(cost, (kept.end_ns - kept.start_ns) / 1e9)
 

@@ -118,6 +118,11 @@ class Watcher:
         """False if the user has asked for latency alone."""
         return self._process.schedule.runs != 0
 
+    @property
+    def temporary_folder(self) -> Path | None:
+        """The profile's own, if it has one. It is removed when the profile ends."""
+        return self._process.replay_folder.parent if self._process.replay_folder else None
+
     def time_runs(self, owner: Any, name: str, find: Callable[[Arguments, Named], Runner | None]) -> None:
         """Record each call of a function as an inference of the WatchedModel that `find` returns, if any."""
         process, guard = self._process, self.guard

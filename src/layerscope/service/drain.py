@@ -61,7 +61,7 @@ class Drain:
             self._bell.put(None)
 
     def wake_if_nearly_due(self) -> None:
-        """Called after a sample. A turn just then writes it at once, and finds the interpreter in the caches."""
+        """Called after a sample. A turn just then writes it at once, and runs on warm caches."""
         if monotonic() >= self._began + _EARLIEST_PART_OF_PERIOD * self.period:
             self.wake()
 

@@ -13,6 +13,7 @@ from layerscope.backends.onnxruntime.executable import OnnxExecutable
 from layerscope.backends.onnxruntime.feeds import Feeds
 from layerscope.backends.onnxruntime.optimised import optimised_graph
 from layerscope.backends.onnxruntime.options import OptionCopies
+from layerscope.backends.onnxruntime.run_profiles import RunProfiles
 from layerscope.backends.onnxruntime.sessions import CPU, FATAL_ONLY, SessionSetup
 from layerscope.backends.onnxruntime.watched import RUN_OPTIONS_POSITION, WatchedSession
 from layerscope.engine import Call, ObjectMap, ProfilerCost, Watcher, calibrate
@@ -30,6 +31,7 @@ class Hooks:
     def __init__(self, module: Any, watcher: Watcher) -> None:
         self._module, self._watcher = module, watcher
         self._options, self._feeds = OptionCopies(module, watcher), Feeds(module, watcher)
+        self._profiles = RunProfiles(watcher)
         self._sessions: ObjectMap[WatchedSession] = ObjectMap()
         self._meeting = threading.RLock()
         watcher.after_fork(lambda: setattr(self, "_meeting", threading.RLock()))
@@ -81,7 +83,7 @@ class Hooks:
     def _loaded(self, load: Call) -> None:
         session = load.arguments[0]
         watched = WatchedSession(
-            self._watcher, session, _model_of(load), load.data, self._options, self._feeds
+            self._watcher, session, _model_of(load), load.data, self._options, self._feeds, self._profiles
         )
         self._sessions.put(session, watched)
         watched.describe(load_ns=load.end_ns - load.start_ns or None)

@@ -30,10 +30,9 @@ def why_unavailable() -> str | None:
     return try_in_subprocess(try_profiling, library) if library else "its C library is not in its package"
 
 
-def enable_profiling(run_options: Any, folder: Path) -> None:
-    """A run with these options writes its profile into `folder` before it returns."""
+def enable_profiling(run_options: Any, prefix: Path) -> None:
+    """A run with these options writes its profile, whose path begins with `prefix`, before it returns."""
     inner = ctypes.c_void_p.from_address(id(run_options) + object.__basicsize__)
-    prefix = folder / "run"
     if _enable_function()(inner, str(prefix) if os.name == "nt" else os.fsencode(prefix)):
         raise ModelError("ONNX Runtime refused to profile a run")
 
@@ -44,7 +43,7 @@ def try_profiling() -> None:
     session, options = engine().InferenceSession(model, providers=[CPU]), engine().RunOptions()
     options.logid = "unchanged"
     with scratch_folder() as folder:
-        enable_profiling(options, folder)
+        enable_profiling(options, folder / "run")
         session.run(None, {"X": np.ones((3, 2), np.float32)}, options)
         profiles = [each.read_bytes() for each in folder.iterdir()]
     if options.logid != "unchanged" or len(profiles) != 1 or b"mul_1_kernel_time" not in profiles[0]:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.feeds import Feeds, feed_of
 from layerscope.backends.onnxruntime.options import OptionCopies
 from layerscope.backends.onnxruntime.profiling import ProfileReader, inference_numbers
+from layerscope.backends.onnxruntime.run_profiles import RunProfiles
 from layerscope.backends.onnxruntime.sessions import CPU, LEVELS, describe_session
 from layerscope.engine import (
     Call,
@@ -25,7 +25,6 @@ from layerscope.engine import (
     named_after,
 )
 from layerscope.formats.profiles.onnxruntime.events import ParsedProfile
-from layerscope.formats.scratch import scratch_folder
 from layerscope.graph import Tensor
 
 RUN_OPTIONS_POSITION = {
@@ -50,10 +49,11 @@ class WatchedSession(WatchedModel):
         knowledge: GraphKnowledge | None,
         options: OptionCopies,
         feeds: Feeds,
+        profiles: RunProfiles,
     ) -> None:
         network = describe_session(session)
         super().__init__(watcher, named_after(network, model) if isinstance(model, Path) else network)
-        self._model, self._options, self._feeds = model, options, feeds
+        self._model, self._options, self._feeds, self._profiles = model, options, feeds, profiles
         self._reader = ProfileReader(knowledge or GraphKnowledge(None, None))
         self._programs_runs: list[tuple[int, int, int, int]] = []
         """Thread, start, end and number of each run under the program's own profiler."""
@@ -83,22 +83,18 @@ class WatchedSession(WatchedModel):
         if (options := self._options.of_run(call.argument(position, "run_options"))) is None:
             self.add_note("Runs with RunOptions that were made before the profile began have no layer times.")
             return False
-        with ExitStack() as cleanup:
-            folder = cleanup.enter_context(scratch_folder())
-            per_run.enable_profiling(options, folder)
-            call.data = folder, cleanup.pop_all()
+        call.data = self._profiles.new_prefix()
+        per_run.enable_profiling(options, call.data)
         call.set_argument(position, "run_options", options)
         return True
 
     def stop_profiler(self, call: Call) -> None:
         if not call.end_ns:
-            call.data[1].close()
+            self._profiles.discard(call.data)
 
     def read_layers(self, call: Call) -> Table | None:
-        folder, cleanup = call.data
-        with cleanup:
+        with self._profiles.take(call.data) as path:
             # A run's profile counts its time from the start of the call.
-            path = max(folder.iterdir(), default=None)
             if not path or not (profile := self._read(path, call.start_ns, call.step)):
                 return None
         return profile.executions

@@ -189,6 +189,9 @@ class EventReader:
     ) -> Kernels:
         kernels, kinds = np.frombuffer(self._kernel_rows, np.int64).reshape(-1, 4), list(self._kernel_kinds)
         self._kernel_rows, self._kernel_kinds, self._fenced_at = array("q"), {}, -1
+        if not kinds:  # `record` reads each run by itself, and the rest would be a third of its cost.
+            none = kernels[:, 0]
+            return Kernels(none, none, none, none, none, none, [], [])
         beside, kind = kernels[:, 2], kernels[:, 3]
         signature = np.append(rows[:, 3], _RUN)[beside]
         pairs, pair = np.unique(np.stack([kind, signature], axis=1), axis=0, return_inverse=True)
