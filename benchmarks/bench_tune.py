@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from time import perf_counter
 
@@ -26,7 +27,7 @@ MIN_COSINE = 0.99
 GIVEN = 16
 """`tune` gets this many samples. The rest show whether its choice holds on inputs that it never saw."""
 LEVELS = ("ORT_ENABLE_ALL", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_BASIC", "ORT_DISABLE_ALL")
-FINALISTS, ROUNDS = 3, 5
+FINALISTS, LOADS, TURNS = 3, 2, 5
 
 ONNXRUNTIME = """
 import onnxruntime as ort
@@ -50,11 +51,15 @@ TIMING = """
 import statistics, sys, time, numpy
 inputs, code = dict(numpy.load(sys.argv[1])), sys.argv[2].strip()
 exec(code)
-call, times, began = compile(code.splitlines()[-1], "", "exec"), [], time.perf_counter()
-while (start := time.perf_counter()) < began + 0.7:
-    exec(call)
-    times.append(time.perf_counter() - start)
-print(statistics.median(times[len(times) // 4 :]))
+call = compile(code.splitlines()[-1], "", "exec")
+print(0, flush=True)
+for _ in sys.stdin:
+    times, began = [], time.perf_counter()
+    while (start := time.perf_counter()) < began + 0.12 or len(times) < 3:
+        exec(call)
+        times.append(time.perf_counter() - start)
+    time.sleep(0.08)  # Until its threads stop spinning.
+    print(statistics.median(times[len(times) // 4 :]), flush=True)
 """
 
 
@@ -156,15 +161,29 @@ def tune(model, files, samples, work, seconds):
     return tuning.to_dict()
 
 
+def time_in_turn(codes, inputs):
+    """A row of latencies for each turn, from a plain script for each piece of code."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        commands = ([sys.executable, "-c", TIMING, inputs, code] for code in codes)
+        scripts = [stack.enter_context(subprocess.Popen(each, **pipes)) for each in commands]
+        for script in scripts:
+            script.stdout.readline()
+
+        def latency(script):
+            print(file=script.stdin, flush=True)
+            return float(script.stdout.readline())
+
+        return [[latency(script) for script in scripts] for _ in range(TURNS)]
+
+
 def compare(model, files, samples, work, seconds):
     tuning, searched = read(work, "tune"), read(work, "exhaustive")
     baseline = code_of("onnxruntime", model, LEVELS[0])
     codes = [baseline, tuning["code"], *(code_of(*setting) for _, setting in searched[:FINALISTS])]
-    command = [sys.executable, "-c", TIMING, files[0]]
-    rounds = np.array(
-        [[float(subprocess.check_output([*command, code])) for code in codes] for _ in range(ROUNDS)]
-    )
-    plain, ours, *theirs = np.median(rounds, axis=0)
+    rounds = np.concatenate([time_in_turn(codes, files[0]) for _ in range(LOADS)])
+    plain = np.median(rounds[:, 0])
+    ours, *theirs = plain * np.median(rounds[:, 1:] / rounds[:, :1], axis=0)
     engine, path, *setting = searched[int(np.argmin(theirs))][1]
     name, best = work.name, tuning["best"]
     result(

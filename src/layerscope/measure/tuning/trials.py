@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 from layerscope.analysis.diff.accuracy import output_faults
@@ -21,7 +22,7 @@ _TIME_FOR_SAMPLES = 0.01
 _ENOUGH_TO_HOLD_OUT = 4
 _DROP_ABOVE = {1: 2.0, 2: 1.4, 3: 1.25}
 """After this many turns, a candidate that costs this many times as much as its engine's best is dropped."""
-_TURNS = 5
+_TURNS, _FIRST_TURNS = 5, 3
 _NOT_WORTH_CHECKING = 2.0
 _PRICE_OF_A_CHANGE = 1.015
 """Of two candidates that noise cannot tell apart, the one with fewer settings is better."""
@@ -51,7 +52,7 @@ class Trials:
         self.baseline.accuracy = Accuracy(own.outputs, None)
         self._accuracies = {arithmetic_of(settings): self.baseline.accuracy}
         self._racer.warm_up(self.timed)
-        next(take_turns(self._racer, [], [self.baseline.timing], job))
+        list(islice(take_turns(self._racer, [], [self.baseline.timing], job), _FIRST_TURNS))
         workshop.patience = max(
             _LEAST_PATIENCE,
             _PATIENCE_OF_THE_TIME * job.seconds,
