@@ -1,9 +1,10 @@
 """`tune` against an exhaustive search of the same choices, and its ratio against a plain script's.
 
-    python benchmarks/bench_tune.py [MODEL ...] [--seconds 120] [--work FOLDER] [--stage STAGE]
+    python benchmarks/bench_tune.py [MODEL ...] [--seconds 120] [--threads N] [--work FOLDER] [--stage STAGE]
 
 The exhaustive search and the plain script use the engines alone. Each stage keeps its result in the work
-folder, so the stages can be run one at a time; only `accuracy` tolerates a busy machine.
+folder, so the stages can be run one at a time; `--threads` fixes the thread count on both sides. With
+`--threads 1` the exhaustive search ranks by CPU time, so that it tolerates a busy machine.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 from harness import result
@@ -118,7 +119,7 @@ def quantised_models(model, calibration, work):
         yield path
 
 
-def accuracy(model, files, samples, work, seconds):
+def accuracy(model, files, samples, work, arguments):
     """Every model, engine and arithmetic that reaches the cosine. Threads do not change the outputs."""
     reference = runner(code_of("onnxruntime", model, LEVELS[0], 1), samples[0])
     arithmetics = [*(("onnxruntime", each) for each in LEVELS), ("openvino", "default"), ("openvino", "f32")]
@@ -134,29 +135,37 @@ def accuracy(model, files, samples, work, seconds):
     return accurate
 
 
-def exhaustive(model, files, samples, work, seconds):
+def exhaustive(model, files, samples, work, arguments):
     """Every accurate setting, fastest first."""
     cores = len(os.sched_getaffinity(0))
     counts = sorted({0, cores, max(cores // 2, 1), *(1 << each for each in range(cores.bit_length()))})
-    timed = []
+    counts, timed = [arguments.threads] if arguments.threads else counts, []
+    clock = process_time if counts == [1] else perf_counter
     for setting, threads, eager in itertools.product(read(work, "accuracy"), counts, (True, False)):
         if (setting[0], threads, eager) != ("onnxruntime", 1, False):
             run, times = runner(code_of(*setting, threads, eager), samples[0]), []
             best = min(timed, default=[1])[0]
             while len(times) < 12 and (len(times) < 2 or min(times) < 1.6 * best):
-                start = perf_counter()
+                start = clock()
                 run(samples[0])
-                times.append(perf_counter() - start)
+                times.append(clock() - start)
             timed.append((statistics.median_low(times), [*setting, threads, eager]))
             del run
     return sorted(timed)
 
 
-def tune(model, files, samples, work, seconds):
+def tune(model, files, samples, work, arguments):
     import layerscope as ls
 
     (saved := work / "best.onnx").unlink(missing_ok=True)
-    tuning = ls.tune(model, inputs=samples[:GIVEN], quantize=True, seconds=seconds, save_model=saved)
+    tuning = ls.tune(
+        model,
+        inputs=samples[:GIVEN],
+        quantize=True,
+        seconds=arguments.seconds,
+        threads=arguments.threads,
+        save_model=saved,
+    )
     print(tuning.render(top=0, width=130))
     return tuning.to_dict()
 
@@ -177,9 +186,9 @@ def time_in_turn(codes, inputs):
         return [[latency(script) for script in scripts] for _ in range(TURNS)]
 
 
-def compare(model, files, samples, work, seconds):
+def compare(model, files, samples, work, arguments):
     tuning, searched = read(work, "tune"), read(work, "exhaustive")
-    baseline = code_of("onnxruntime", model, LEVELS[0])
+    baseline = code_of("onnxruntime", model, LEVELS[0], arguments.threads or 0)
     codes = [baseline, tuning["code"], *(code_of(*setting) for _, setting in searched[:FINALISTS])]
     rounds = np.concatenate([time_in_turn(codes, files[0]) for _ in range(LOADS)])
     plain = np.median(rounds[:, 0])
@@ -219,6 +228,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(CASES))
     parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--threads", type=int)
     parser.add_argument("--work", type=Path)
     parser.add_argument("--stage", action="append", choices=stages)
     arguments = parser.parse_args()
@@ -229,7 +239,7 @@ def main():
             samples = [dict(np.load(each)) for each in files]
             (work := (arguments.work or Path(scratch)).absolute() / name).mkdir(parents=True, exist_ok=True)
             for stage in arguments.stage or stages:
-                found = stages[stage](model, files, samples, work, arguments.seconds)
+                found = stages[stage](model, files, samples, work, arguments)
                 (work / f"{stage}.json").write_text(json.dumps(found))
 
 

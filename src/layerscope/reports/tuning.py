@@ -102,9 +102,8 @@ def _grid(result: TuningResult, candidates: list[Candidate], width: float) -> It
     legend = ["* best", *(["= baseline"] if result.improved else [])]
     if any(each.status in _MARKS for each in candidates):
         legend.append("! too inaccurate or late" if result.rate_hz else "! too inaccurate")
-    yield Remark(
-        f"{', '.join(legend)}. Only the best's gain is measured afresh; the rest are rough.", "quiet"
-    )
+    rough = " Only the best's gain is measured afresh; the rest are rough." if result.best.confirmed else ""
+    yield Remark(f"{', '.join(legend)}.{rough}", "quiet")
 
 
 def _wrapped(label: str, room: float) -> list[str]:

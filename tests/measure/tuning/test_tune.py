@@ -258,6 +258,7 @@ def test_the_command_saves_a_whole_model_from_one_with_weights_beside_it():
     result = cli("tune", model, *fixed, "--save-model", "out/best.onnx", "-o", "tuning.json")
     data = json.loads(Path("tuning.json").read_text())
     assert (data["candidates"], data["baseline"]["file_bytes"]) == ([], size)
+    assert data["baseline"]["peak_resident_bytes"] > size
     assert "Nothing beat the baseline" in result.stderr
     need_module("onnxruntime").InferenceSession("out/best.onnx")
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from layerscope.analysis.tuning.result import Quantization, Settings
 from layerscope.errors import LayerscopeError
-from layerscope.measure.tuning.choices import QUANTIZATIONS, neighbours
+from layerscope.measure.tuning.choices import QUANTIZATIONS, arithmetic_of, neighbours
 from layerscope.measure.tuning.float_layers import next_count, nodes_of
 from layerscope.measure.tuning.trial import Trial
 from layerscope.measure.tuning.trials import Trials, first_line
@@ -32,7 +32,7 @@ class Search:
         """Return when nothing is left to try. Raises OutOfTimeError if the time ends first."""
         trials, job = self._trials, self._job
         for engine in job.engines:
-            trials.attempt(job.defaults_of(engine))
+            self._find_accurate_settings(engine)
         until = _TIME_BEFORE_QUANTIZING * trials.workshop.deadline if job.quantize else math.inf
         self._refine([(engine, None) for engine in job.engines], until)
         if job.quantize and self._can_quantize():
@@ -44,6 +44,14 @@ class Search:
                 self._refine_the_best()
         self._refine([(engine, None) for engine in job.engines])
 
+    def _find_accurate_settings(self, engine: str) -> None:
+        """An engine's defaults may cost accuracy, as bfloat16 does, which no other choice wins back."""
+        defaults = self._job.defaults_of(engine)
+        trial = self._trials.attempt(defaults)
+        for settings in neighbours(defaults, self._job, batches=False, streams=False):
+            if trial.accuracy and trial.accuracy.fault and arithmetic_of(settings) != arithmetic_of(defaults):
+                trial = self._trials.attempt(settings)
+
     def _can_quantize(self) -> bool:
         try:
             self._trials.variants.prepare()
@@ -53,14 +61,14 @@ class Search:
         return True
 
     def _best_of(self, engine: str, quantization: Quantization | None) -> Trial | None:
-        """Of one model on one engine: the best accurate trial, or else the best that ran."""
+        """Of one model on one engine, the best trial that has not proved inaccurate."""
         ran = self._trials.ranked(
             each
             for each in self._trials.all
             if (each.settings.engine, each.settings.quantization) == (engine, quantization)
             and not each.failure
         )
-        return next((each for each in ran if each.is_accurate), ran[0] if ran else None)
+        return next((each for each in ran if not (each.accuracy and each.accuracy.fault)), None)
 
     def _refine(self, models: list[tuple[str, Quantization | None]], until: float = math.inf) -> None:
         """Change one choice at a time in the best settings of each, until no change is left to try."""

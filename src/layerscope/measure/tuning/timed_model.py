@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from time import process_time_ns
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +13,21 @@ from layerscope.errors import LayerscopeError, ModelError
 from layerscope.measure.outputs import LoadedModel, Sample, outputs_against
 from layerscope.measure.pacing import run_paced
 from layerscope.measure.run import ModelSetup
-from layerscope.measure.warming import settle, warm_up
+from layerscope.measure.warming import settle
 from layerscope.platforms.clock import monotonic, monotonic_ns
 from layerscope.runtime.inputs import InputRequest
 from layerscope.runtime.loaded_network import LoadedNetwork
 from layerscope.runtime.model_files import KNOWN_SHA256
 from layerscope.service.network_log import NetworkLog
 
-_SETTLE_SECONDS = 0.005
+_WARMUP_SECONDS, _SETTLE_SECONDS = 0.1, 0.005
 _FEW_SAMPLES, _MOST_SAMPLES = 16, 256
 _TIME_FOR_FEW = 5
 """How many times the usual time may be spent on reaching `_FEW_SAMPLES`."""
 _MOST_SAMPLE_BYTES = 256 << 20
+
+PlainScript = tuple[str, list[Any]]
+"""The arguments of `measure_script`."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -80,8 +84,16 @@ class TimedModel:
         executable = self._loaded.executable
         network = LoadedNetwork(executable, NetworkLog(executable.network, lambda item: None))
         self._bound = network.run_first(request)
-        self._latency = warm_up(network, self._bound, "auto")
+        # Shorter than `run` warms up for, since a search has many candidates and compares only medians.
+        times, until = [], monotonic() + _WARMUP_SECONDS
+        while not times or monotonic() < until:
+            times.append(network.run_plain(self._bound)[1])
+        self._latency = max(float(np.median(times[len(times) // 2 :])), 1) / 1e9
         return request, self._latency
+
+    def plain_script(self) -> PlainScript | None:
+        script = self._loaded.executable.plain_script()
+        return (script, [self._bound]) if script else None
 
     def burst(self, count: int, rate: float | None) -> Burst:
         run, bound, times = self._loaded.executable.run, self._bound, []

@@ -11,7 +11,7 @@ from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.statistics import Estimate, of_clusters
 from layerscope.analysis.tuning.result import Goal, Settings
 from layerscope.measure.run import ModelSetup
-from layerscope.measure.tuning.timed_model import Burst
+from layerscope.measure.tuning.timed_model import Burst, PlainScript
 from layerscope.runtime.inputs import InputRequest
 
 _MOST_MISSED = 0.1
@@ -86,6 +86,7 @@ class Trial:
     dropped: bool = False
     starting_seconds: float = 0.0
     """How long it takes to load and warm up."""
+    plain_script: PlainScript | None = None
     peak_resident_bytes: int | None = None
 
     @property

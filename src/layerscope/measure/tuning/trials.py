@@ -52,6 +52,7 @@ class Trials:
         self.baseline.accuracy = Accuracy(own.outputs, None)
         self._accuracies = {arithmetic_of(settings): self.baseline.accuracy}
         self._racer.warm_up(self.timed)
+        self.baseline.plain_script = self._racer.call("plain_script")
         list(islice(take_turns(self._racer, [], [self.baseline.timing], job), _FIRST_TURNS))
         workshop.patience = max(
             _LEAST_PATIENCE,
@@ -86,6 +87,7 @@ class Trials:
                 trial.model = self.variants.file_of(settings.quantization)
             with loaded(trial, self.workshop, self.job, self.timed) as racer:
                 self._time(racer)
+                trial.plain_script = racer.call("plain_script")
                 trial.accuracy = self._accuracy_of(racer)
         except (LayerscopeError, RuntimeError) as error:
             trial.failure = first_line(error)

@@ -11,6 +11,7 @@ from layerscope.analysis.tuning.result import TuningResult
 from layerscope.errors import LayerscopeError
 from layerscope.formats.scratch import scratch_folder
 from layerscope.measure.contest import slow_imports
+from layerscope.measure.resident import measure_resident, measure_script
 from layerscope.measure.run import SAVING, ModelSetup, Progress
 from layerscope.measure.tuning import outcome
 from layerscope.measure.tuning.finals import choose_winner, confirm
@@ -31,6 +32,7 @@ _SEARCH_ENDS, _EARLIEST_SEARCH_END, _CONFIRMATION_ENDS = 0.72, 0.4, 0.93
 _LONGEST_CONFIRMATION = 20.0
 _STARTS_IN_A_ROUND = 3
 """A round of the confirmation takes about as long as starting the baseline this many times."""
+_STARTS_FOR_MEMORY = 3
 _LEAST_BASELINE_PATIENCE = 600.0
 
 log = logging.getLogger(__name__)
@@ -104,7 +106,21 @@ class _Tuning:
                 winner.failure, self._winner = first_line(error), None
 
     def _measure_memory(self) -> None:
-        pass
+        """Of the baseline and the best, and then of the others while there is time."""
+        trials, workshop = self._trials, self._workshop
+        first, ran = (
+            (trials.baseline, self.best),
+            trials.ranked(each for each in trials.all if not each.failure),
+        )
+        for trial in dict.fromkeys([*first, *sorted(ran, key=lambda each: not each.is_accurate)]):
+            if (
+                trial in first
+                or workshop.elapsed + _STARTS_FOR_MEMORY * trial.starting_seconds < self._job.seconds
+            ):
+                workshop.announce("Measuring memory")
+                script = trial.plain_script
+                resident = measure_script(*script) if script else measure_resident(trial.setup)
+                trial.peak_resident_bytes = resident.peak_bytes
 
     def result(self, saved_as: Path | None) -> TuningResult:
         job, trials = self._job, self._trials
