@@ -1,1 +1,1 @@
-"""Figures worked out from a recording. Nothing here knows an engine or the runtime."""
+"""Computes figures from a capture. Nothing here imports an engine or the runtime."""

@@ -29,12 +29,12 @@ from layerscope.records.tables import Table
 _LEAST_WORK = 0.3
 """The fit keeps at least this fraction of each layer's work, so that it cannot flatten the profile."""
 _LONGEST_GAP = 3
-"""Times the usual gap between calls."""
+"""As a multiple of the typical gap between calls."""
 
-# These decide whether to believe the measurements, and enter no figure.
+# These thresholds only decide whether the correction is trusted. They do not affect any figure.
 _MUCH_STALLED = 0.15
 _MOST_COST = 3
-"""Times the shortest call. A machine's speed can halve between the calibration and the runs."""
+"""As a multiple of the shortest call. A machine's speed can halve between the calibration and the runs."""
 _POOR_FIT = 2 / 3
 _MUCH_UNSEEN = 0.25
 
@@ -141,7 +141,8 @@ def _steady(network: Network, runs: Runs, times: LayerTimes) -> Steady:
 
 
 def _less_events(cost: ProfilerCost, time: Floats, calls: Floats, event_ns: float) -> Floats:
-    """No call is cheaper than those of the chain, however much is taken off."""
+    """Subtract the profiler's cost, but leave each call at least the time of a call in the calibration chain.
+    """
     return np.maximum(time - calls * event_ns, calls * cost.dispatch_ns)
 
 
@@ -161,7 +162,9 @@ def _fit(cost: ProfilerCost, time: Floats, calls: Floats, whole_ns: float) -> tu
 
 
 def _part_of_events(events_ns: float, work_ns: float) -> float:
-    """Least squares, if the events' cost and the layers' work are uncertain by the same fraction."""
+    """The part of the difference to assign to event cost: least squares, with equal relative uncertainty in
+    that cost and in the layers' work.
+    """
     return events_ns**2 / max(events_ns**2 + work_ns**2, 1)
 
 

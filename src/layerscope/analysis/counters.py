@@ -38,7 +38,10 @@ def _summarise(series: Series, rows: Table) -> CounterSummary:
 
 
 def _rate(rows: Table, multiplier: float) -> float | None:
-    """The first sample is left out: nothing says how long it covers. If it holds all, no rate is known."""
+    """Return the rate without the first sample, whose period is unknown.
+
+    None if that sample holds the whole total.
+    """
     times = rows["time"]
     seconds = (int(times.max()) - int(times.min())) / 1e9
     first = rows["value"][times.argmin()]

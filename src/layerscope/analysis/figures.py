@@ -20,7 +20,7 @@ from layerscope.records.network import Network
 _LEAST_OVERHEAD = 0.8
 _MOST_OVERHEAD = 3.0
 _MOST_ADDED_NS_A_RUN, _MOST_ADDED_NS_A_CALL = 5e6, 2e5
-"""Several times what the costliest profiler adds on a slow board."""
+"""Several times what the slowest profiler adds on a slow embedded device."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

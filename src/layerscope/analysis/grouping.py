@@ -144,7 +144,10 @@ def _known_sum(values: Iterable[Number | None]) -> Number | None:
 
 
 def counts_towards_rate(layer: LayerSummary) -> bool:
-    """A layer that is long enough to time, and has no rate, had one that is impossible."""
+    """Whether a layer is included in a group's rate.
+
+    A layer that is long enough to time but has no rate is excluded, since its rate was impossible.
+    """
     return bool(layer.macs and (layer.gmacs_per_s or layer.too_short))
 
 

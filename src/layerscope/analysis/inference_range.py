@@ -56,7 +56,10 @@ def _with_warmup(shapes: dict[int, InputShape], runs: Runs, pick: slice) -> dict
 
 
 def _between(stack_samples: Table, begin: int, end: int) -> Table:
-    """A running thread's sample belongs where it was taken, at its row's end. A wait is cut to fit."""
+    """Select the stack samples in a time range.
+
+    A running sample counts at its row's end, and a wait is clipped.
+    """
     taken = stack_samples["start"] + stack_samples["duration"]
     kept = (taken > begin) & np.where(stack_samples["running"], taken <= end, stack_samples["start"] < end)
     rows: Table = stack_samples[kept]

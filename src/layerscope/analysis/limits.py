@@ -1,4 +1,4 @@
-"""Holds each layer to the limit that binds it: the machine's MAC rate, or its memory bandwidth."""
+"""Compares each layer with its roofline limit: the machine's MAC rate or its memory bandwidth."""
 
 from collections.abc import Sequence
 

@@ -28,7 +28,8 @@ def notes_on_runs(network: Network, runs: Runs, figures: Figures) -> Iterator[st
     if not is_representative(runs, figures):
         yield "The MACs of a run are unknown: the profiled runs are not typical of this range of sizes."
     if figures.parts:
-        # The part with the most time speaks for a range, unless another one has prevented the correction.
+        # For a range, use the notes of the class with the most time, unless another class prevented the
+        # correction.
         yield from max(figures.parts, key=lambda part: (part.corrected is None, part.spent_ns)).notes
 
 

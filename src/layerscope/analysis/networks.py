@@ -120,7 +120,7 @@ def _summarise(capture: CaptureData, network: Network, runs: Runs, figures: Figu
 def _across_shapes(
     capture: CaptureData, network: Network, runs: Runs, figures: list[Figures], groups: list[NetworkSummary]
 ) -> NetworkSummary:
-    """The network's own figures. It has no one count of MACs to set beside its latency."""
+    """Combine the groups into the network's figures. MACs vary by shape, so it has no single count."""
     blended = blend(figures)
     if not all(each.parts for each in figures) and averages_of(capture, network, runs):
         blended = figures_over_all_shapes(capture, network, runs, blended.overhead)
@@ -155,7 +155,7 @@ def _group_summary(
 
 
 def _without_shapes(layers: list[LayerSummary]) -> list[LayerSummary]:
-    """A capture holds each layer's tensors once, with the shapes that they had in one of the runs."""
+    """Remove the layers' tensor shapes, since a capture stores only those of one run."""
     return [
         replace(
             layer,

@@ -56,7 +56,10 @@ def _roles(members: tuple[_Member, ...]) -> list[Role]:
 
 
 def _by_names(members: Sequence[_Member]) -> list[Role]:
-    """A number counts blocks if the names that share the text before it go on alike under its values."""
+    """Find blocks from names.
+
+    A number is a block index if the names with its prefix continue in the same way for each of its values.
+    """
     pieces = [_NUMBER.split(member.name) for member in members]
     contents: dict[str, dict[str, set[tuple[str, str]]]] = defaultdict(lambda: defaultdict(set))
     for member, split in zip(members, pieces, strict=True):
@@ -106,7 +109,9 @@ def _folded(split: list[str], repeats: dict[str, set[str]]) -> Role:
 
 
 def _by_structure(members: Sequence[_Member]) -> list[Role]:
-    """A block is a run of layers that comes again at once, with the same operators and shapes."""
+    """Find blocks from structure: consecutive repeats of a sequence of layers with the same operators and
+    shapes.
+    """
     roles = [Role(member.name) for member in members]
     forms = np.unique([member.form for member in members], return_inverse=True)[1]
     stretches, places = [(0, len(members))], []
@@ -119,7 +124,7 @@ def _by_structure(members: Sequence[_Member]) -> list[Role]:
     names = [_common_name([members[at] for at in place]) for place in places]
     uses = Counter(names)
     for place, name in zip(places, names, strict=True):
-        # Names such as Conv_* tell nothing apart, so the first block's layer stands for the others.
+        # A name such as Conv_* is ambiguous, so the role is named after its layer in the first block.
         label = name if uses[name] == 1 else f"{members[place[0]].op or name} like {members[place[0]].name}"
         for block, at in enumerate(place):
             roles[at] = Role(label, str(block))

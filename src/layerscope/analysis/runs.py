@@ -117,7 +117,7 @@ def select_runs(capture: CaptureData, network: Network, warmup: Warmup = "auto")
 
 
 def rests_on_a_cold_run(network: Network, runs: Runs) -> bool:
-    """Whether the first run is behind the layer times, with too few others to outweigh it."""
+    """Whether the layer times include the first run, with too few other runs to outweigh it."""
     is_first = len(runs.profiled) > 0 and runs.profiled["number"][0] == runs.every["number"][0]
     return bool(is_first and network.load_ns is not None and len(runs.profiled) < _FEWEST_WITH_A_COLD_ONE)
 

@@ -12,7 +12,9 @@ _FEWEST_PARTS = 2
 _BLOCK_NUMBER = re.compile(r"\d[./_]")
 _WORD = re.compile(r"([^\W\d_]+)…?")
 _STAGES = ((2, 6), (1, 4), (0, 1))
-"""Ever harsher ways to shorten a path: how many of its last parts to keep, and how many letters of a word."""
+"""Increasingly strong ways to shorten a path: how many of its last parts to keep, and how many letters of a
+word.
+"""
 _LONGEST_TO_ABBREVIATE = 1000
 
 

@@ -1,7 +1,8 @@
-"""Tells a stalled layer from one that had more work to do.
+"""Distinguishes a stalled layer from one that had more work to do.
 
-A thread that loses its core charges the wait to whichever layer it was in. So stalls fall on the layers at
-random, in proportion to their time. A crowded frame slows the same layer every time.
+When a thread is preempted, the wait is added to whichever layer was running. So stalls hit layers at random,
+in proportion to their time. A demanding input, such as a frame with many objects, slows the same layer every
+time.
 """
 
 import re
@@ -16,7 +17,7 @@ from layerscope.records.network import Network
 from layerscope.records.tables import Table
 
 FEWEST_RUNS = 3
-"""With fewer, no run can be called usual."""
+"""With fewer runs, no typical time can be estimated."""
 _SLOW = 0.25
 """A layer was slow if it added this fraction of a usual run to its own usual time."""
 _FALSE_ALARMS = 0.05
@@ -98,7 +99,10 @@ def _time_for_the_work(by_run: Floats, executions: Table, profiled: Table) -> Fl
 
 
 def _too_often_for_chance(slow_runs: NDArray[np.intp], usual: Floats) -> NDArray[np.bool_]:
-    """A binomial test for each layer, by the Chernoff bound. The layers divide the false alarms by share."""
+    """Test each layer with a binomial test (Chernoff bound).
+
+    The false alarm rate is divided among layers by time share.
+    """
     share = (usual + 1) / (usual.sum() + len(usual) + 1)
     counts = np.array([slow_runs, slow_runs.sum() - slow_runs])
     expected = np.array([share, 1 - share]) * max(slow_runs.sum(), 1)

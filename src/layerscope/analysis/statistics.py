@@ -67,7 +67,7 @@ class Estimate:
 def of_rounds(values: ArrayLike) -> Estimate:
     """From independent rounds: a trimmed mean, so that one disturbed round in six does no harm.
 
-    The error is Tukey and McLaughlin's, from the variance with the trimmed values pulled in to the rest.
+    The error is Tukey and McLaughlin's, from the variance after winsorising.
     """
     ordered = np.sort(np.asarray(values, np.float64))
     count = len(ordered)
@@ -134,7 +134,7 @@ def stretches(series: Floats, centre: Centre = "median", count: int = _STRETCHES
 
 
 def stand_out(estimates: Sequence[Estimate], weights: Sequence[float]) -> list[bool | None]:
-    """Which differ from 0, with about one false mark in twenty marks (Benjamini and Hochberg, weighted).
+    """Find the estimates that differ from 0, at a false discovery rate of 5% (weighted Benjamini-Hochberg).
 
     Hundreds of negligible layers would otherwise hide the few that matter, or raise false alarms.
     """
@@ -153,13 +153,14 @@ def _widening(parts: Floats) -> float:
     if not centred.any():
         return 1.0
     seen = centred[1:] @ centred[:-1] / (centred @ centred)
-    # A short series shows less correlation than it has, and the shorter it is the less it can rule out.
+    # A short series underestimates its autocorrelation, so add a margin that grows as the series gets
+    # shorter.
     correlation = min(max(seen + (5 + 4 * max(seen, 0)) / count, 0.0), _MOST_CORRELATION)
     position = np.arange(count)
     covariance = correlation ** np.abs(position[:, None] - position)
     within = np.mean([covariance[np.ix_(part, part)].mean() for part in np.array_split(position, _STRETCHES)])
     overall = covariance.mean()
-    # The variance of the mean, over what the scatter of the stretches is expected to make of it.
+    # The true variance of the mean, divided by the variance that the stretches' scatter is expected to give.
     return math.sqrt(max(overall * (_STRETCHES - 1) / (within - overall), 1.0))
 
 

@@ -1,4 +1,4 @@
-"""From a recording to its summary."""
+"""Builds the summary of a capture."""
 
 from layerscope.analysis.counters import summarise_counters
 from layerscope.analysis.findings import find

@@ -1,4 +1,4 @@
-"""The summary's shape, which is also its JSON. Times are microseconds; unknown is None, never 0."""
+"""The data model of the summary, and of its JSON. Times are microseconds; unknown is None, never 0."""
 
 from msgspec import Struct
 from msgspec.structs import asdict

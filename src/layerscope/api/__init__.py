@@ -1,1 +1,1 @@
-"""The public functions and classes: thin wiring of the floors below."""
+"""The public functions and classes: thin wrappers around the lower packages."""

@@ -188,7 +188,7 @@ def _data(side: Any) -> CaptureData | None:
         return side._data
     if isinstance(side, str | os.PathLike):
         path = Path(side)
-        # The reader says better than an engine would what is wrong with such a file.
+        # Send such a file to the reader, which gives a better error message than an engine would.
         if path.suffix.lower() in _NEVER_MODELS or is_profile(path):
             return read_profile(path)
     return None

@@ -1,4 +1,4 @@
-"""`layerscope.Runtime`: the part of the runtime that is offered for ever."""
+"""`layerscope.Runtime`: the stable public interface of the runtime."""
 
 from collections.abc import Mapping
 from typing import Any, Self

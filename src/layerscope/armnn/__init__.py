@@ -1,1 +1,1 @@
-"""Everything that speaks Arm NN above the bytes: client, host, stream files and profiler output."""
+"""Arm NN support built on `layerscope.protocol`: client, host, stream files and profiler output."""

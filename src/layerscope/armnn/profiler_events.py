@@ -1,4 +1,4 @@
-"""A recording as the events that Arm NN's profiler would have kept."""
+"""Converts a capture into the events that Arm NN's profiler would have recorded."""
 
 import itertools
 from collections import defaultdict

@@ -111,7 +111,7 @@ class _Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit):
             raise
         except BrokenPipeError:  # As after `| head`. Click's status for it, 1, would mean that a gate failed.
-            sys.stdout = io.StringIO()  # Or Python tries the rest again as it exits.
+            sys.stdout = io.StringIO()  # Otherwise Python tries to flush the remaining output at exit.
             ctx.exit(READER_LEFT)
         except LayerscopeError as error:
             tell(f"Error: {error}")

@@ -26,7 +26,7 @@ def try_to_report(capture: Path, *, stderr: bool, format: str | None, warmup: Wa
     except LayerscopeError as error:
         tell(f"Warning: {error}")
     except OSError:
-        raise  # There is nobody to tell.
+        raise  # Standard error is closed, so no message can be shown.
     except Exception:
         tell_of_fault()
 

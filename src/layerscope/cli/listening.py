@@ -1,4 +1,4 @@
-"""The course of `listen` in a terminal: record, report, and stay for as long as a program needs its host."""
+"""Runs `listen` in a terminal: record, report, and keep running while any program needs its host."""
 
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -76,7 +76,7 @@ def _record(listener: Listener, ended: Callable[[], bool]) -> None:
 
 
 def _stay(listener: Listener, child: Child | None, insisted: Callable[[], bool]) -> None:
-    with suppress(OSError):  # After a hang-up there is nobody to tell.
+    with suppress(OSError):  # After a hang-up, the terminal cannot be written to.
         if names := ", ".join(program.name for program in listener.fragile):
             tell(
                 f"Staying until {names} ends: Arm NN before 22.05 aborts a program whose host leaves. "

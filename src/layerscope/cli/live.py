@@ -1,4 +1,7 @@
-"""The live table of `listen`. It keeps to the terminal's foot, and a program's output scrolls above."""
+"""The live table of `listen`.
+
+It stays at the bottom of the terminal, and a program's output scrolls above it.
+"""
 
 import sys
 from collections.abc import Iterator, Sequence

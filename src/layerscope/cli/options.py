@@ -33,7 +33,7 @@ def _assignments(convert: Callable[[str], Any], example: str) -> Callable[..., d
     def parse(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
         parsed = {}
         for text in (part for each in texts for part in _listed(each, convert)):
-            # A dimension's name may hold any sign, and an option's value may.
+            # A dimension's name and an option's value may both contain an equals sign.
             name, equals, value = text.partition("=") if convert is str else text.rpartition("=")
             try:
                 if not (name and equals):

@@ -43,7 +43,7 @@ def screen(output: Path | None = None, *, stderr: bool = False) -> dict[str, Any
 def deliver(
     text: str, output: Path | None = None, *, stderr: bool = False, format: str | None = "table"
 ) -> None:
-    """A table is for the eye, and takes the stream's encoding. Other formats are UTF-8 wherever they go."""
+    """Write a report. A table uses the stream's encoding, and other formats are always UTF-8."""
     if output:
         with replacing(output) as draft:
             draft.write_text(text, encoding="utf-8", errors="backslashreplace")
@@ -59,7 +59,7 @@ def deliver(
     except OSError as error:
         if stderr or isinstance(error, BrokenPipeError):
             raise
-        sys.stdout = io.StringIO()  # Or Python tries the rest again as it exits.
+        sys.stdout = io.StringIO()  # Otherwise Python tries to flush the remaining output at exit.
         raise OutputError(f"Cannot write to standard output: {error.strerror}. Send it elsewhere.") from error
 
 
@@ -83,7 +83,10 @@ def enforce_budget(summary: Summary, budget: str | None) -> None:
 
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
-    """Drawn by the measuring thread between blocks: a drawing thread would disturb the runs."""
+    """Show a progress bar.
+
+    The measuring thread draws it between bursts, since a separate thread would disturb the runs.
+    """
     console = Console(stderr=True)
     display = rich_progress.Progress(
         rich_progress.TextColumn("{task.description}"),
@@ -101,7 +104,7 @@ def showing_progress() -> Iterator[Progress]:
     def show(stage: str, done: float | None) -> None:
         nonlocal shown_at
         if stage == SAVING:
-            # It takes a moment, in which an impatient second Ctrl-C would lose the whole measurement.
+            # Saving takes a moment, during which a second Ctrl-C would lose the whole measurement.
             undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
         waited = monotonic() - shown_at
         if console.is_terminal and (done is None or waited > _REDRAW_SECONDS):

@@ -77,7 +77,9 @@ def write(export: Export, folder: Path) -> None:
 
 
 def _identity(capture: CaptureData) -> str:
-    """From the content: a fleet's captures share names, and exporting one twice must not count it twice."""
+    """Derive an id from the content, since captures can share names and one exported twice must not count
+    twice.
+    """
     digest = hashlib.sha256()
     for item in capture.items():
         digest.update(item.tobytes() if isinstance(item, np.ndarray) else msgspec.msgpack.encode(item))

@@ -45,7 +45,8 @@ def write(export: Export, path: Path) -> None:
 
 
 class _Event:
-    """A packet that is changed and written again and again, which is far quicker than making a new one."""
+    """A packet that is modified and rewritten for each event, which is much faster than creating a new one.
+    """
 
     def __init__(self, trace: "_Trace", **fields: Any) -> None:
         self._trace = trace
@@ -99,7 +100,7 @@ class _Trace:
         return self._processes[pid]
 
     def add_thread(self, track: Track) -> int:
-        """Tasks and queues are no threads, though they may carry a thread's id."""
+        """Add a track. Tasks and queues are not shown as threads, even if they have a thread's id."""
         process, tid = self.process(track.pid, track.process), track.tid or 0
         if process and 0 < tid <= _LARGEST_ID and tid not in self._threads:
             self._threads.add(tid)
@@ -111,7 +112,7 @@ class _Trace:
 
 
 class _Lanes:
-    """The slices of one track must nest. One that does not goes whole to a track beside it."""
+    """Perfetto requires the slices of a track to nest. A slice that does not is moved to an extra track."""
 
     def __init__(self, trace: _Trace, track: Track, uuid: int) -> None:
         self._trace, self._track, self._uuid = trace, track, uuid
@@ -140,7 +141,7 @@ class _Lanes:
 
 
 class _Subject(NamedTuple):
-    """What slices that say the same have in common. A column that their table lacks is 0."""
+    """The fields that repeated slices share. A column that their table lacks is 0."""
 
     kind: str
     network: int
@@ -231,7 +232,10 @@ def _write_spans(trace: _Trace, capture: CaptureData) -> None:
 
 
 def _in_start_order(tables: dict[str, Table]) -> Iterator[_Slice]:
-    """Of spans that start and end together, the earlier kind holds the later."""
+    """Merge spans by start time.
+
+    If two have the same start and end, the earlier kind in SPAN_KINDS is the parent.
+    """
     start, duration = (np.concatenate([t[name] for t in tables.values()]) for name in ("start", "duration"))
     firsts = np.cumsum([0, *map(len, tables.values())])
     order = np.lexsort((-duration, start))

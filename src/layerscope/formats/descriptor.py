@@ -15,7 +15,9 @@ class Descriptor:
     """
 
     def __init__(self, number: int, *, unnamed: bool = False) -> None:
-        """An `unnamed` file must not change. Its inode is reused once closed, so its time identifies it."""
+        """An `unnamed` file must not be modified: inodes are reused, so its modification time is used to
+        identify it.
+        """
         # A check alone is not enough, since another thread can close and reuse a low number just after it.
         self._number = number = move_high(number)
         set_mark(number)

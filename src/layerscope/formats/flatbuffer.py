@@ -56,7 +56,10 @@ class Tables:
         return [self.data[start : start + size * length].view(dtype).tolist() for start, length in vectors]
 
     def texts(self, field: int) -> tuple[Column, list[str]]:
-        """The distinct strings, and before them the position of each table's own. An absent one is empty."""
+        """Return each table's index into the distinct strings, and those strings.
+
+        An absent string is empty.
+        """
         starts, lengths = self._vectors(field, 1)
         found, texts = np.zeros(len(self), np.int64), [""]
         for rows in group_rows(lengths):

@@ -27,7 +27,7 @@ _NOTHING = re.compile("")
 _BETWEEN = re.compile(r"[\s,]*")
 _FIRST_KEY = re.compile(r'\{\s*("[^"\\]{1,100}")')
 _NOT_FINITE = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|:\s*+-?(?:nan(?:\(ind\))?|inf)(?=\s*[,}])')
-"""A string, to be kept, or what C++ prints for a value that is no number."""
+"""Matches a string, which is kept, or the text that C++ prints for NaN or infinity."""
 _VALUE = re.compile(
     r"""
     "\s*+:\s*+                                 # After a key,
@@ -65,7 +65,7 @@ class JsonArray(Generic[Element]):
         self._source = source
         self._one = msgspec.json.Decoder(element, strict=False)
         self._many = msgspec.json.Decoder(list[element], strict=False)  # type: ignore[valid-type]
-        # An array that starts a line goes before one that a log line quotes.
+        # Prefer an array that starts a line to one that is quoted inside a log line.
         bare = [r'(?m)^[ \t]*\[(?=\s*\{\s*")', r'\[(?=\s*\{\s*")']
         self._openings = [re.compile(each) for each in ([rf'"{re.escape(key)}"\s*:\s*\['] if key else bare)]
         self._boundary = re.compile(r'\}(?=\s*,\s*\{\s*")')
@@ -188,7 +188,7 @@ class JsonArray(Generic[Element]):
         return opening.end() if opening else None
 
     def _learn_boundary(self, text: str, at: int) -> None:
-        """A writer starts its elements with the same key, which tells them from the objects inside them."""
+        """Learn the key that the array's elements start with. It distinguishes them from nested objects."""
         if first := _FIRST_KEY.match(text, _skip_between(text, at)):
             self._boundary = re.compile(rf"\}}(?=\s*,\s*\{{\s*{re.escape(first[1])})")
 
@@ -258,7 +258,10 @@ class JsonArray(Generic[Element]):
 
 
 def _mended(element: str) -> Any:
-    """Profilers do not escape the quotes and backslashes in names. None if more than that is wrong."""
+    """Repair a string whose quotes and backslashes were not escaped.
+
+    Returns None if there are other errors.
+    """
 
     def escaped(value: re.Match[str]) -> str:
         if value["text"] is None:
@@ -277,7 +280,7 @@ def _skip_between(text: str, at: int) -> int:
 
 
 def _ran_out(error: ValueError, text: str) -> bool:
-    """Whether more text could put the error right."""
+    """Whether the error may be caused only by the chunk ending early."""
     return isinstance(error, json.JSONDecodeError) and (
         error.msg.startswith("Unterminated") or error.pos >= len(text) - _LONGEST_LITERAL
     )

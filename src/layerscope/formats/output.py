@@ -142,5 +142,5 @@ def _draft_path(path: Path) -> Path:
 
 
 def _draft_stem(path: Path) -> str:
-    """The end of the name, so that numbered names stay distinct."""
+    """Use the end of the name, so that numbered names stay distinct."""
     return os.fsencode(path.name)[-_LONGEST_DRAFT_STEM_BYTES:].decode(errors="ignore")

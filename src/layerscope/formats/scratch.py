@@ -78,7 +78,10 @@ def full_temporary_folder() -> str | None:
 
 
 def owned_name() -> str:
-    """A new name that marks a file as this process's. It may follow `NAME.` and be followed by `.part`."""
+    """A new name that marks a file as owned by this process.
+
+    It may have the prefix `NAME.` and the suffix `.part`.
+    """
     return f"layerscope-{_pid_namespace()}-{os.getpid()}-{os.urandom(4).hex()}"
 
 

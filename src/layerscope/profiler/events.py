@@ -16,7 +16,10 @@ INFERENCE, EXECUTE, LOADING = "EnqueueWorkload", "Execute", "LoadedNetwork"
 NO_BACKEND = "Unknown"
 LAID_OUT = "Laid out from durations"
 LAID_OUT_ENDING = " (laid out)"
-"""Ends the backend's name where the source gave durations only, so that start times are made up."""
+"""A suffix for the backend's name.
+
+It marks start times as synthetic, where the source gave only durations.
+"""
 
 
 class Measurement(NamedTuple):
@@ -62,7 +65,7 @@ def backend_label(network: Network, layer: Layer) -> str:
 
 @lru_cache(maxsize=1024)
 def _one_word(op: str) -> str:
-    """`CONV_2D` is `Conv2d`: readers split a label at its underscores."""
+    """Turn `CONV_2D` into `Conv2d`, because readers split a label at its underscores."""
     words = re.findall(r"[A-Za-z0-9]+", op)
     return "".join(w.capitalize() if len(words) > 1 and w.isupper() else w[0].upper() + w[1:] for w in words)
 
@@ -75,7 +78,7 @@ def layer_events(
     A layer's GUID is its position plus `first_guid`. Its `kernels` go to its first call.
     """
     rows = rows[np.lexsort((-rows["duration"], rows["start"]))]
-    # A call with no duration, at the edge of its neighbour, is no part of it.
+    # A zero-length call at the edge of a neighbouring call must not be nested inside it.
     holders = parents(rows["start"], np.maximum(rows["duration"], 1), rows["track"])
     unclaimed = dict(kernels or {})
     events: list[Event] = []

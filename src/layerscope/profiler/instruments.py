@@ -34,7 +34,7 @@ class ThreadCpuTime(Instrument):
 
 
 class PageFaults(Instrument):
-    """Of the calling thread."""
+    """Counts the page faults of the calling thread."""
 
     def __init__(self) -> None:
         self.start()  # Refuse now on a system that cannot count them.
@@ -51,7 +51,10 @@ class PageFaults(Instrument):
 
 
 class PerfCounters(Instrument):
-    """Of the calling thread. Raises PerfError, with the cause and the fix, where they cannot be counted."""
+    """Hardware counters of the calling thread.
+
+    Raises PerfError, with the cause and the fix, where they cannot be counted.
+    """
 
     def __init__(self, events: Sequence[PerfEvent] = HARDWARE_EVENTS) -> None:
         self._events = events

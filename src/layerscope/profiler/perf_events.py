@@ -64,7 +64,10 @@ class Count(NamedTuple):
     running_ns: int
 
     def since(self, earlier: "Count") -> float | None:
-        """Scaled up if the event had to share the hardware. None if it never got a turn."""
+        """The count since an earlier reading, scaled up if the counter was multiplexed.
+
+        None if it was never scheduled.
+        """
         value = self.value - earlier.value
         enabled, running = self.enabled_ns - earlier.enabled_ns, self.running_ns - earlier.running_ns
         if running >= enabled:

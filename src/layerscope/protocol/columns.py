@@ -1,4 +1,7 @@
-"""Timeline messages by the thousand, as NumPy columns. A value for each would be too slow."""
+"""Encodes and decodes timeline messages in bulk, as NumPy columns.
+
+One object per message would be too slow.
+"""
 
 import struct
 from collections.abc import Sequence
@@ -27,7 +30,10 @@ Rows = NDArray[Any]
 
 
 class Columns(NamedTuple):
-    """What some timeline packets hold. Entities are left out: they say nothing until they get a type."""
+    """The messages of some timeline packets.
+
+    Entity declarations are left out, since they carry no information.
+    """
 
     names: list[Label | EventClass]
     """Without repeats."""
@@ -37,7 +43,7 @@ class Columns(NamedTuple):
 
 
 class Runs(NamedTuple):
-    """The same few messages many times over, each run of which stays within one packet."""
+    """Many repeats of one short sequence of messages. Each repeat (a run) stays within one packet."""
 
     words: Rows
     """A row of little-endian words for each run."""
@@ -51,7 +57,7 @@ def row_type(kind: type[Message], order: ByteOrder = "little", thread_bytes: int
 
 
 def decode_columns(bodies: Sequence[Body], thread_bytes: int) -> Columns:
-    """Decode packets of one byte order. One that is spoilt gives its messages up to the fault."""
+    """Decode packets of one byte order. A corrupt packet gives the messages before the error."""
     order, pieces = bodies[0].order, [body.data[: len(body.data) & ~3] for body in bodies]
     data = b"".join(pieces)
     words = np.frombuffer(data, PREFIXES[order] + "u4")
@@ -82,7 +88,7 @@ def decode_columns(bodies: Sequence[Body], thread_bytes: int) -> Columns:
 
 
 def _find_messages(words: Rows, bounds: Rows, thread_bytes: int) -> tuple[Rows, Rows]:
-    """The words at which whole messages start and end. All packets are walked at once, a message a step."""
+    """Find the first and last word of each whole message. Each step advances all packets by one message."""
     sizes = np.array([*message_words(thread_bytes), len(words) + 1])
     lengths = np.zeros(len(words), np.int32)
     at, limit = bounds[:-1], bounds[1:]
@@ -120,7 +126,7 @@ def pack_runs(groups: Sequence[Runs], opens_packet: Rows) -> bytes:
     header_words = HEADER_BYTES // 4
     before = np.cumsum(sizes) - sizes
     since_opening = before - np.maximum.accumulate(np.where(opens_packet, before, 0))
-    # A run that starts inside this room ends inside the packet.
+    # Leave enough space that any run which starts within `room` ends inside the packet.
     room = ARMNN_PACKET_BYTES // 4 - header_words - sizes.max() + 1
     opens = opens_packet | (np.diff(since_opening // room, prepend=-1) != 0)
     at = before + header_words * np.cumsum(opens)

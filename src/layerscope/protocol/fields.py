@@ -64,7 +64,8 @@ class Body(Struct, gc=False):
     def _take(self, at: int, size: int) -> bytes:
         if at + size > len(self.data):
             raise self.error("A field lies past the end of its packet", at)
-        # Pointers can all name the same record, which would make a small packet take for ever to read.
+        # Count the bytes read. Many pointers to one record could otherwise make a small packet very slow to
+        # decode.
         self.bytes_read += size
         if self.bytes_read > _MOST_REREADS * len(self.data):
             raise self.error("The packet's records overlap", at)

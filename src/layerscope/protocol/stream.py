@@ -99,7 +99,9 @@ class Decoder:
 
 
 class FrameDecoder(Decoder):
-    """The two halves of `feed` apart, for our own readers, which take timeline packets in bulk."""
+    """Splits a stream into packets and decodes them in separate steps, so that timelines can be decoded in
+    bulk.
+    """
 
     def frames(self, data: bytes) -> Iterator[Frame]:
         """Leaves the bodies as bytes. After an error here, no more can be read."""

@@ -69,7 +69,8 @@ def message_words(thread_bytes: int) -> tuple[int, ...]:
 
 
 def find_messages(body: Body, thread_bytes: int) -> tuple[list[int], ProtocolError | None]:
-    """The word at which each whole message starts, and what spoils the rest of the packet, if anything."""
+    """Return the word at which each whole message starts, and the error that ended the packet early, if any.
+    """
     words = array("I", body.data[: len(body.data) & ~3])
     if body.order != sys.byteorder:
         words.byteswap()

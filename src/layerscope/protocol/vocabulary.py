@@ -1,6 +1,6 @@
-"""Arm NN's well-known labels, and the phrases with which it describes networks and their runs.
+"""Arm NN's well-known labels, and the message sequences that describe networks and their runs.
 
-A phrase takes GUIDs from `first` on. Its numbers may be NumPy arrays, to say it many times at once.
+Each sequence allocates GUIDs starting at `first`. Its arguments may be NumPy arrays, to build many at once.
 """
 
 from enum import StrEnum
@@ -58,29 +58,29 @@ def well_known() -> Timeline:
 
 
 def typed(first: Numbers, entity: Numbers, kind: Word) -> list[Message]:
-    """Takes one GUID."""
+    """The messages that give an entity its type. Uses one GUID."""
     return [Relationship(RelationshipKind.LABEL, first, entity, static_guid(kind), static_guid(Word.TYPE))]
 
 
 def tagged(first: Numbers, entity: Numbers, text: str, role: Word) -> list[Message]:
-    """Takes one GUID."""
+    """The messages that attach a label to an entity. Uses one GUID."""
     label = static_guid(text)
     return [Label(label, text), Relationship(RelationshipKind.LABEL, first, entity, label, static_guid(role))]
 
 
 def kept(first: Numbers, head: Numbers, tail: Numbers, role: Word) -> list[Message]:
-    """Takes one GUID."""
+    """The messages of a retention link between two entities. Uses one GUID."""
     return [Relationship(RelationshipKind.RETENTION, first, head, tail, static_guid(role))]
 
 
 def happened(first: Numbers, entity: Numbers, what: Word, time: Numbers, thread: Numbers) -> list[Message]:
-    """Takes two GUIDs."""
+    """The messages of an event on an entity. Uses two GUIDs."""
     link = Relationship(RelationshipKind.EXECUTION, first + 1, entity, first, _EVENT_CLASSES[what])
     return [Event(time, thread, first), link]
 
 
 def workload(first: Numbers, guid: Numbers, layer: Numbers, backend: str) -> list[Message]:
-    """Takes three GUIDs."""
+    """The messages that declare a layer's workload. Uses three GUIDs."""
     return [
         Entity(guid),
         *typed(first, guid, Word.WORKLOAD),
@@ -90,7 +90,7 @@ def workload(first: Numbers, guid: Numbers, layer: Numbers, backend: str) -> lis
 
 
 def inference_start(first: Numbers, network: Numbers, time: Numbers, thread: Numbers) -> list[Message]:
-    """Takes five GUIDs. The first is the inference's."""
+    """The messages that start an inference. Uses five GUIDs, of which the first is the inference's."""
     return [
         Entity(first),
         *typed(first + 1, first, Word.INFERENCE),

@@ -12,7 +12,7 @@ from layerscope.platforms.clock import monotonic_ns
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OFF, ON, ASLEEP = range(3)
-"""Asleep, the first use of a scope or a counter calls `wake`, which may turn recording on."""
+"""In the ASLEEP state, the first use of a scope or a counter calls `wake`, which may turn recording on."""
 
 _NO_EPOCH = _NO_TRACK = 0
 _NO_INFERENCE = -1
@@ -36,7 +36,10 @@ class _State:
 
 
 class _Sum(dict[int, float]):
-    """Each thread adds to a part of its own, which needs no lock that a fork or a signal could trap."""
+    """A total with one part per thread.
+
+    It needs no lock, which could deadlock after a fork or in a signal handler.
+    """
 
     def add(self, amount: float) -> None:
         thread = get_ident()
@@ -47,7 +50,7 @@ class _Sum(dict[int, float]):
 
 
 class _Rows(bytearray):
-    """Any thread may append, while one takes."""
+    """A buffer of rows. Any thread may append to it while one thread drains it."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes, self._lost, self._lost_taken = most_bytes, _Sum(), 0
@@ -158,10 +161,10 @@ class Level:
 
 
 class RunLog:
-    """One network's inferences, until they are taken. Any thread may keep one."""
+    """Buffers one network's inferences until they are drained. Any thread may add one."""
 
     _plain_track: int
-    """On this one track, C keeps a timed run by itself."""
+    """The track on which the C implementation stores a timed run without calling Python."""
 
     @property
     def inferences(self) -> int:
@@ -200,7 +203,7 @@ class RunLog:
 
 
 def bind(*slow_paths: Any) -> None:
-    """Give the hot path the table of names, and the functions that do everything rare."""
+    """Give the hot path the table of scope names, and the Python functions for its slow paths."""
     state = _state
     state.by_name, state.find_scope, state.find_track, state.decorate, state.wake, state.as_number = (
         slow_paths

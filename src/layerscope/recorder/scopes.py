@@ -1,4 +1,4 @@
-"""The names of scopes, and the tracks that they ran on. Each travels once."""
+"""Assigns ids to scope names and tracks, so that each name is written to the capture only once."""
 
 import copyreg
 from collections import deque

@@ -6,7 +6,7 @@ from layerscope.recorder import _twin, scopes
 from layerscope.recorder.core import core
 
 CAPACITY = 1 << 22
-"""Scopes that may wait to be written: 96 MB at the worst, or nearly a second of empty scopes."""
+"""How many scopes may wait to be written: at most 96 MB, or nearly a second of empty scopes."""
 
 _on_wake: Callable[[], object] | None = None
 

@@ -12,7 +12,7 @@ FIRST_TASK_TRACK = 1 << 30
 """A thread's track is its native id, and Linux keeps those below this."""
 
 MOST_REMEMBERED = 4096
-"""Whoever remembers which tracks it has described forgets them all at this many, so memory stays flat."""
+"""A set of already described tracks is cleared when it reaches this size, to bound its memory."""
 
 
 class TrackName(NamedTuple):
@@ -51,7 +51,7 @@ def name_track(track: int) -> TrackName:
 
 
 def storable(text: str) -> str:
-    """File names can hold lone surrogates, which UTF-8 cannot."""
+    """Return text that can be encoded as UTF-8. File names can contain lone surrogates, which cannot."""
     return text.encode("utf-8", "backslashreplace").decode()
 
 

@@ -128,7 +128,7 @@ class CaptureBuilder:
                 self._defined[column][position] = replace(item, id=position)
 
     def build(self, format: str) -> CaptureData:
-        """Finish. The capture takes the rows over, so nothing can be added afterwards."""
+        """Return the capture. It takes ownership of the rows, so nothing can be added afterwards."""
         tables = {kind: np.frombuffer(rows, TABLES[kind]) for kind, rows in self._rows.items()}
         return CaptureData(
             format=format,
@@ -168,7 +168,7 @@ class CaptureBuilder:
         table = table.copy()
         for column in set(_ID_COLUMNS.values()).intersection(table.dtype.names or ()):
             ids = table[column]
-            # Neighbouring rows mostly share an id, and sorting a few changes is far quicker than all.
+            # Neighbouring rows mostly share an id, so sorting only the ids that change is much faster.
             distinct = np.unique(ids[np.append(True, ids[1:] != ids[:-1])])
             positions = np.array([self._position(column, writer, each) for each in distinct.tolist()])
             table[column] = positions[np.searchsorted(distinct, ids)]
@@ -204,7 +204,7 @@ def build_capture(format: str, items: Iterable[Item]) -> CaptureData:
 
 
 def _placeholder(column: str, position: int) -> Definition:
-    """Stands for an id until its definition comes, or for good if that is lost."""
+    """A stand-in for an id whose definition has not arrived yet, or was lost."""
     name = f"{_LOST_NAME} {position}"
     match column:
         case "track":

@@ -77,9 +77,11 @@ class Note(Stored, frozen=True, kw_only=True, tag="note"):
 
     text: str
     incomplete: bool = False
-    """It tells why the capture is cut short or damaged."""
+    """Whether the note explains why the capture is truncated or damaged."""
     unsound: bool = False
-    """It tells why the figures contradict each other, or cover too little of the source to be trusted."""
+    """Whether the note explains why the figures are inconsistent, or cover too little of the source to be
+    trusted.
+    """
     unfinished_pids: tuple[int, ...] = ()
     """The processes that it names, whose part of the capture has no end."""
 

@@ -12,9 +12,9 @@ from layerscope.records.definitions import CounterKind, Series
 
 MAX_UID = 0xFFFF
 RUNTIME_CATEGORY = "ArmNN_Runtime"
-"""Of the five built-in counters."""
+"""The category of the five built-in counters."""
 
-# Arm NN's protocol carries nothing else.
+# Arm NN's protocol allows no other characters.
 _NAME = (re.compile(r"[A-Za-z0-9_]+"), "one or more of A-Z, a-z, 0-9 and _")
 _TEXT = (re.compile(r"[\x01-\x7f]+"), "one or more ASCII characters, none of them NUL")
 
@@ -83,7 +83,7 @@ _Choice = TypeVar("_Choice", bound=StrEnum)
 
 
 class CounterDirectory:
-    """A refused registration raises UsageError, changes nothing and spends no uid."""
+    """The registered counters. A refused registration raises UsageError, changes nothing and uses no uid."""
 
     def __init__(self) -> None:
         self.clear()

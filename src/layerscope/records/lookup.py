@@ -41,7 +41,10 @@ def find(among: Column, wanted: Column) -> Column:
 
 
 def span_at(time: Column, start: Column, duration: Column) -> Column:
-    """For each time, the span that began last if that still lasts, or NOT_FOUND. Spans are in start order."""
+    """For each time, find the latest span that started before it and has not ended, or NOT_FOUND.
+
+    Spans must be in start order.
+    """
     if not len(start):
         return np.full(len(time), NOT_FOUND)
     latest = np.searchsorted(start, time, "right") - 1

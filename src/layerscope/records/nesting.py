@@ -72,7 +72,7 @@ def _have_a_twin(ordered: Column) -> Column:
 def _sorted_parents(end: Column) -> Column:
     """The nearest earlier span that ends no sooner, found by pointer jumping."""
     parent = np.full(len(end), NO_PARENT, np.int32)
-    # Only a span that holds its successor can be the nearest holder of anything.
+    # Only a span that contains the next span can be a parent.
     holders = np.flatnonzero(end[:-1] >= end[1:]).astype(np.int32)
     parent[holders + 1] = holders
     np.maximum.accumulate(parent, out=parent)
@@ -80,6 +80,6 @@ def _sorted_parents(end: Column) -> Column:
     unsettled = np.flatnonzero(parent >= 0).astype(np.int32)
     while len(unsettled):
         unsettled = unsettled[end[parent[unsettled]] < end[unsettled]]
-        # A jump cannot pass a holder, nor reach NO_PARENT: the outermost spans are settled above.
+        # A jump cannot skip the true parent, or reach NO_PARENT: the outermost spans were resolved above.
         parent[unsettled] = parent[parent[unsettled]]
     return parent

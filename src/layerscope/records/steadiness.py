@@ -1,4 +1,4 @@
-"""Finds where a series of run times settles, and at what."""
+"""Detects the warm-up in a series of run times, and finds their typical value."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray

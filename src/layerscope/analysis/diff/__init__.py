@@ -1,1 +1,1 @@
-"""Compares two sides: aligns their layers, and tells their difference from noise."""
+"""Compares two sides: aligns their layers, and tests whether their difference exceeds the noise."""

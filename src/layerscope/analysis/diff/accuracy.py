@@ -13,7 +13,7 @@ _LARGE_ERROR = 0.15
 """About the relative error at a cosine of 0.99. It catches a wrong scale, which a cosine cannot."""
 _MOST_NAMED = 3
 _LEAST_TO_NAME = 0.25
-"""Of the largest error that a layer adds."""
+"""As a fraction of the largest error that a layer adds."""
 _MADE_UP = "The inputs were made up, which is weak evidence of accuracy. Give real ones with --inputs."
 _MADE_UP_PROMPT = "The prompt was random tokens, so the logits are weak evidence of accuracy."
 

@@ -60,7 +60,7 @@ class Distance:
 
     @property
     def relative_error(self) -> float | None:
-        """The length of B - A over that of A, or over that of B where A is all zeros."""
+        """The norm of B - A divided by that of A, or by that of B if A is all zeros."""
         if not self.finite:
             return None
         return math.sqrt(self.error_squared / (self.a_squared or self.b_squared or 1.0))
@@ -159,7 +159,10 @@ class _Output:
 
 
 def _is_label(array: Array) -> bool:
-    """Class numbers, token ids, flags and text are equal or not. Narrow integers are quantised values."""
+    """Whether values are compared only for equality: class numbers, token ids, flags and text.
+
+    Narrow integers count as quantised values instead.
+    """
     return array.dtype.kind != "f" and not (array.dtype.kind in "iu" and array.itemsize <= 2)
 
 

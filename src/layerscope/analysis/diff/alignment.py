@@ -82,7 +82,9 @@ class _Aligner:
                 self._inferred.add((0, row))
 
     def join_fused(self) -> None:
-        """An activation, say, that one side runs apart and the other has fused without saying so."""
+        """Join layers, such as activations, that one side runs separately and the other has fused without
+        reporting it.
+        """
         matched, guessed = self._matched(), {self._find(node) for node in self._inferred}
         spare: Counter[Node] = Counter()
         for (side, index), leader in matched.items():
@@ -92,7 +94,7 @@ class _Aligner:
             for index in self._principals(side):
                 if (side, index) in matched or graph.kinds[index] not in ("elementwise", "normalisation"):
                     continue
-                # From one file, a node that was not optimised away has to be somewhere.
+                # If both sides come from one file, a node that was not optimised away must have been fused.
                 must_be_fused = self._same_file and self._removed.isdisjoint(graph.layers[index].sources)
                 for leader in (self._find((side, each)) for each in reversed(graph.producers[index])):
                     if (leader in guessed and spare[leader] * sign > 0) or (
@@ -104,7 +106,9 @@ class _Aligner:
                         break
 
     def charge_glue(self) -> None:
-        """To the layer that it names, or else to its neighbour in the graph, or else in time."""
+        """Add each glue layer to the group of the layer that it serves, or else its neighbour in the graph,
+        or else in time.
+        """
         for side, graph in enumerate(self._graphs):
             principals = self._principals(side)
             owners = {name: index for index in principals for name in source_names(graph.layers[index])}

@@ -1,4 +1,4 @@
-"""Puts alignment and evidence together."""
+"""Builds a comparison from the layer alignment and the timing evidence."""
 
 import math
 from collections import defaultdict
@@ -58,7 +58,7 @@ def compare(evidence: Evidence, labels: tuple[str, str], limits: Limits) -> Comp
         shape_groups=[_shape_change(each, groups, miss) for each in evidence.shapes],
     )
     if outputs := evidence.outputs:
-        # A failed gate says the same.
+        # Skip the warning if a failed gate already reports this.
         if limits.min_cosine is None or cosine_check(outputs, limits.min_cosine).outcome == "passed":
             comparison.warnings[:0] = output_warnings(outputs)
         comparison.notes += output_notes(outputs, generates=any(each.phase for each in evidence.shapes))
@@ -105,7 +105,7 @@ def _seconds_to_settle(evidence: Evidence, threshold: float | None, miss: float)
 
 
 def grouped_changes(evidence: Evidence, by: By, depth: int | None) -> list[LayerChange]:
-    """The aligned groups added up further. Each goes where A's layer does, or else B's."""
+    """Sum the aligned groups by a coarser key, taken from A's layer or, if there is none, from B's."""
     if by == "module" and depth is None:
         depth = dividing_depth(evidence.a.network)
     return _merged(_aligned(evidence), evidence, by, depth)
@@ -126,7 +126,9 @@ def _merged(groups: list[AlignedGroup], evidence: Evidence, by: By, depth: int |
 
 
 def _aligned(evidence: Evidence) -> list[AlignedGroup]:
-    """Against a side with no layer times, every layer of the other would seem to be added or removed."""
+    """Align the layers, unless a side has no layer times: every layer of the other would then seem added or
+    removed.
+    """
     return align(evidence.a.network, evidence.b.network) if evidence.has_layers else []
 
 

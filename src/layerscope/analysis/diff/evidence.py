@@ -102,7 +102,10 @@ def _mixed_side(
 
 
 def layer_column(network: NetworkSummary, basis: Basis) -> Floats:
-    """Each layer's time on its own network's basis. Corrected times can explain only plain runs."""
+    """Each layer's time on its own network's basis.
+
+    Corrected times are used only when comparing plain runs.
+    """
 
     def time(layer: LayerSummary) -> float | None:
         if network.basis == "device" or (basis == "latency" and network.basis == "corrected"):

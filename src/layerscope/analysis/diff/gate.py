@@ -64,7 +64,8 @@ def _with_slowdown_gate(comparison: Comparison, threshold: float) -> Comparison:
     gates = [_gate(comparison, comparison.interval, threshold, advice)]
     gates += [each.gate for each in sorted(groups, key=lambda each: -each.ratio) if each.gate]
     if any(each.phase for each in groups):
-        gates.append(gates.pop(0))  # A phase names the roles at fault, which says more than the whole does.
+        # Prefer a phase's message to the overall one, since it names the roles that got slower.
+        gates.append(gates.pop(0))
     worst = max(gates, key=lambda gate: _BEST_TO_WORST.index(gate.outcome))
     warnings = list(comparison.warnings)
     if untested := [each.name for each in groups if not each.gate]:

@@ -12,7 +12,9 @@ _HALF = 0.5
 
 
 def likeness_warnings(a: NetworkSummary, b: NetworkSummary, groups: list[AlignedGroup]) -> Iterator[str]:
-    """Matching by structure pairs most layers of any two networks, so much aligned time proves nothing.
+    """Warn if the networks seem unrelated.
+
+    Matching by structure pairs most layers of any two networks, so a high aligned share proves nothing.
 
     Without common names, the main layers must nearly all have a partner, and one of the same size.
     """

@@ -1,4 +1,4 @@
-"""Pairs the shape groups of two recordings, so that only runs on like inputs are compared."""
+"""Pairs the shape groups of two captures, so that only runs on similar inputs are compared."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ _RUNS_FOR_A_COEFFICIENT = 10
 @dataclass(frozen=True, eq=False)
 class Match:
     group: ShapeGroup
-    """A's."""
+    """The shape group on side A."""
     a: Runs
     b: Runs
 
@@ -25,7 +25,7 @@ class Match:
 def match_groups(a: Runs, b: Runs) -> list[Match]:
     """Equal shapes are paired first. Each other group of A gets B's runs of the same phase and sizes.
 
-    Sizes are used because two recordings draw their ranges differently, and engines order axes differently.
+    Sizes are used because two captures draw their ranges differently, and engines order axes differently.
     """
     exact = {_key(each.group): each for each in b.groups if each.group and _is_one_shape(each.group)}
     groups = [(each.group, each) for each in a.groups if each.group]

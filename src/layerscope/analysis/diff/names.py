@@ -86,7 +86,10 @@ def _parts(module: str) -> list[str]:
 
 
 def _told_apart(network: NetworkSummary, other: NetworkSummary) -> Names:
-    """An engine's name that repeats is a kernel's. It identifies a layer only if it repeats equally often."""
+    """Handle repeated names, which are kernel names.
+
+    They identify a layer only if both sides repeat them equally often.
+    """
     counts, others = (
         Counter(each.name for each in side.layers if not each.sources) for side in (network, other)
     )
@@ -124,7 +127,7 @@ def _numbered_alike(
     for name in shared:
         first, second = a[name], b[name]
         pair = kinds[0][first], kinds[1][second]
-        # A node fused into another takes that one's kind, so only principal names are evidence.
+        # A fused node has the kind of the node that it was fused into, so only principal names are checked.
         if names[0][first][0] == name == names[1][second][0] and not set(pair).isdisjoint(HEAVY):
             sizes = {output_size(networks[0].layers[first]), output_size(networks[1].layers[second])} - {None}
             agreeing.append(set(pair) <= set(HEAVY) and (len(sizes) < 2 or not same_inputs))

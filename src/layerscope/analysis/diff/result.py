@@ -1,4 +1,7 @@
-"""A comparison's shape, which is also its JSON. Times are microseconds a run; changes are B less A."""
+"""The data model of a comparison, and of its JSON.
+
+Times are microseconds per run, and changes are B minus A.
+"""
 
 from typing import Literal
 
@@ -92,7 +95,7 @@ class OutputAgreement(Struct, kw_only=True):
     mean_cosine: float | None
     max_error: float | None
     relative_error: float | None
-    """The length of B - A over that of A, with all samples as one vector."""
+    """The norm of B - A divided by that of A, with all samples as one vector."""
     a_nans: int
     b_nans: int
     broken: int
@@ -169,7 +172,9 @@ class MemoryChange(Struct, kw_only=True):
     peak_resident_bytes: SizeChange
     weight_bytes: SizeChange
     peak_tensor_bytes: SizeChange
-    """It has no `delta` if one side's is measured and the other's estimated, since they count unlike."""
+    """It has no `delta` if one side's is measured and the other's estimated, since the two are not
+    comparable.
+    """
 
 
 class Comparison(Struct, kw_only=True):

@@ -47,7 +47,7 @@ def log_ratio(rounds: Sequence[Round]) -> Estimate:
 
 
 def _neighbour_ratios(a: Turn, b: Turn) -> Floats:
-    """log(B / A) of every two bursts that ran one after the other, and so met the same conditions."""
+    """log(B / A) for each pair of consecutive bursts, which ran under the same conditions."""
     old, new = (np.log([np.median(burst) for burst in turn.bursts]) for turn in (a, b))
     across = new[:-1] - old[1:] if a.began <= b.began else new[1:] - old[:-1]
     return np.concatenate([new - old, across])
@@ -126,7 +126,10 @@ def _notes(a: Sequence[str], b: Sequence[str]) -> Iterator[str]:
 
 
 def crowding(rounds: Sequence[Round]) -> Iterator[str]:
-    """Taking turns cancels a disturbance only if it hits both sides alike."""
+    """Warn if other programs competed for the cores.
+
+    Alternating cancels noise only if it affects both sides equally.
+    """
     a, b = np.median([[turn.waited for turn in each] for each in rounds], axis=0)
     if max(a, b) >= _MUCH_WAITING:
         first, second = (f"{each:.0%}" if each < _MOST_WAITING_TO_SHOW else "nearly all" for each in (a, b))

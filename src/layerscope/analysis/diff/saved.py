@@ -1,4 +1,4 @@
-"""Evidence from two recordings that were made apart."""
+"""Evidence from two captures that were made at different times."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -217,7 +217,10 @@ def _called(networks: dict[str, Network], name: str) -> list[Network]:
 
 
 def _spellings(name: str) -> set[str]:
-    """People give a model's name with or without its file's ending. The 5 of `v1.5` is none."""
+    """The names that select a model: with or without its file extension.
+
+    The `.5` of `v1.5` is not an extension.
+    """
     return {name.casefold(), re.sub(r"\.[a-z]\w*$", "", name.casefold())}
 
 
@@ -269,7 +272,7 @@ def _warnings(a: SavedSide, b: SavedSide) -> Iterator[str]:
 
 
 def _hardware(machine: Machine) -> list[str | None]:
-    """Not the host's name, which is new for each job of a CI service."""
+    """Identify the machine by its hardware. The host name is not used, since it changes with each CI job."""
     return [
         machine.cpu,
         machine.architecture,

@@ -20,7 +20,7 @@ _TRAITS = np.dtype(
 _UNKNOWN = -1
 _ANCHOR = 50.0
 _OTHER_WORK = 4.0
-"""Times as many MACs."""
+"""A ratio of MAC counts above which two layers are taken to do different work."""
 _DIAGONAL, _UP, _LEFT = range(3)
 
 Traits = NDArray[np.void]
@@ -62,7 +62,7 @@ def _traits(graph: Graph, order: list[int], groups: Mapping[int, int], codes: di
     rows = []
     for index in order:
         layer, kind = graph.layers[index], graph.kinds[index]
-        # A layer known by nothing but its name could be anything.
+        # Without a known kind, match only on the operator's name.
         family = plain_op(layer) if kind == "other" and layer.op else kind
         traits = (family, plain_op(layer), output_size(layer), layer.macs, layer.own_names[0])
         rows.append((groups.get(index, _UNKNOWN), *map(code, traits), layer.macs or np.nan, kind in HEAVY))
@@ -77,10 +77,11 @@ def _likeness(layer: np.void, others: Traits, renamed: bool) -> NDArray[np.float
     if layer["heavy"]:
         # Some engines run a 1x1 convolution as a matrix product.
         allowed = same["kind"] | (others["heavy"] & same["macs"])
-        if same["macs"].any():  # It has a twin, so one that does quite other work is not what it became.
+        # A candidate with the same MACs exists, so exclude those with very different MACs.
+        if same["macs"].any():
             allowed &= ~(np.abs(np.log(others["work"] / layer["work"])) > np.log(_OTHER_WORK))
     else:
-        # Where most names match, another operator in the same place is a change and not a new name.
+        # If most names match, a different operator in the same place is a real change, not a renamed layer.
         allowed = same["kind"] if renamed else same["op"]
     score = 1.0 + same["size"] + same["macs"] + 0.25 * same["op"] + 0.1 * same["name"]
     return np.where(allowed & (others["group"] == _UNKNOWN), score * (4 if layer["heavy"] else 1), 0.0)

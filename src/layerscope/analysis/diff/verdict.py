@@ -30,7 +30,7 @@ def spell_ratio(ratio: float) -> str:
 
 
 def spell_interval(bounds: Interval) -> str:
-    """Of a very wide interval, only a bound that tells something is given."""
+    """Format the interval. If it is very wide, show only the informative bound."""
     low, high = bounds
     if high <= _WIDEST_TO_SHOW * low:
         is_large = high >= _LARGEST_IN_PERCENT

@@ -1,4 +1,7 @@
-"""What to change. Each rule looks at a shape group, a network or the capture, and gives a lead or None."""
+"""Advice on what to change.
+
+Each rule examines a shape group, a network or the capture, and returns a Lead or None.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +28,7 @@ from layerscope.records.capture_data import CaptureData
 MOST_FINDINGS = 5
 
 _WORTH_ADVICE = 0.02
-"""Of all networks' time. The layers of a smaller network or shape group are not worth changing."""
+"""As a fraction of all networks' time. Smaller networks and shape groups get no advice about their layers."""
 
 LAYER_RULES = (
     layers.dominant_layer,
@@ -63,7 +66,7 @@ CAPTURE_RULES = (outside_models.outside_models, resources.memory_growth, trust.l
 
 
 def find(capture: CaptureData, summary: Summary, analyses: Sequence[NetworkAnalysis]) -> list[Finding]:
-    """Those with the most time at stake over the whole capture, most first."""
+    """Return the findings that affect the most time over the whole capture, largest first."""
     leads = [*filter(None, (rule(capture, summary) for rule in CAPTURE_RULES))]
     cases = [(Case(capture, each.definition, each.summary, each.runs), each) for each in analyses]
     least_stake = _WORTH_ADVICE * sum(case.stake(1) for case, _ in cases)
@@ -86,7 +89,10 @@ def find(capture: CaptureData, summary: Summary, analyses: Sequence[NetworkAnaly
 
 
 def _layers_can_be_blamed(case: Case) -> bool:
-    """With only means, a wait for a core cannot be told from the layer that it was charged to."""
+    """Whether layer times are reliable enough for advice.
+
+    Means alone cannot separate a layer from a wait for a core.
+    """
     has_only_means = case.definition.id in case.capture.averages
     return not rests_on_a_cold_run(case.definition, case.runs) and not (
         has_only_means and case.means_are_disturbed

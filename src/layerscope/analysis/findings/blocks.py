@@ -11,7 +11,7 @@ from layerscope.formats.wording import duration, significant
 _FEWEST_PEERS = 3
 _MUCH_SLOWER = 1.5
 _LEAST_EXCESS = 0.03
-"""Of the layer time."""
+"""As a fraction of the total layer time."""
 
 
 def slow_block(case: Case) -> Lead | None:

@@ -1,4 +1,4 @@
-"""What a rule is given, and what it gives."""
+"""The input and result types of a rule."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ class Case:
 
     @cached_property
     def steady_runs(self) -> Table:
-        """Runs of one kind, since a profiler changes their length."""
+        """Only plain runs or only profiled runs, since a profiler changes their duration."""
         plain, profiled = self.runs.plain, self.runs.profiled
         return plain if 2 * len(plain) >= len(profiled) else profiled
 
@@ -98,7 +98,7 @@ class Case:
         return [positions[id(layer)] for layer in layers]
 
     def undisturbed(self, layers: Sequence[LayerSummary]) -> list[LayerSummary]:
-        """Those whose time is their own: on a busy machine, waiting for a core is charged to layers."""
+        """The layers whose times are not inflated by waiting for a core on a busy machine."""
         if not layers or self.network.basis == "device" or self.by_run is None:
             return list(layers)
         if len(self.by_run) < FEWEST_RUNS and self.preemptions(self.runs.profiled) >= len(self.by_run):
@@ -153,7 +153,7 @@ class Case:
         return network.profiled_us or self.time_us(network.layers)
 
     def stake(self, fraction: float) -> float:
-        """A fraction of every run, as time over the whole capture."""
+        """Convert a fraction of each run into time over the whole capture."""
         return fraction * self.run_us * (self.network.inferences or 1)
 
 

@@ -74,7 +74,9 @@ def _placed(case: Case) -> list[LayerSummary]:
 
 
 def _rank(backend: str | None) -> int:
-    """An engine's default CPU kernels are what it falls back to. Below them come reference kernels."""
+    """Rank a backend: reference kernels are lowest, then the default CPU kernels that an engine falls back
+    to.
+    """
     return 0 if is_reference(backend) else 1 if (backend or "").lower().startswith(("cpu", "builtin")) else 2
 
 

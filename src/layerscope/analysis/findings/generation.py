@@ -43,7 +43,7 @@ def weight_traffic(case: Case, generation: Generation) -> Lead | None:
     comparison = ""
     if (prefill := generation.prefill_tokens_per_s) and (decode := generation.decode_tokens_per_s):
         if prefill < _MUCH_FASTER * decode:
-            return None  # Sharing one read among many tokens gains little, so arithmetic is the limit.
+            return None  # Batching tokens gains little here, so compute is the limit and not memory.
         comparison = f" A prompt's tokens share one read, and go {prefill / decode:.0f} times as fast."
     is_small = share_of(filter(is_quantised, products)) > share / 2
     return lead(
@@ -155,7 +155,7 @@ def token_outside_model(case: Case, generation: Generation) -> Lead | None:
     ):
         return None
     if per_token.median_us - (generation.model_us or 0) < _MUCH_OUTSIDE * per_token.median_us:
-        return None  # The mean is that of a few long pauses.
+        return None  # The mean is dominated by a few long pauses.
     named = ", ".join(f"{each.name} {duration(each.mean_us)}" for each in parts[:3])
     function = next(
         (f"{each.name} ({each.source or 'a package'})" for each in generation.outside_functions), None

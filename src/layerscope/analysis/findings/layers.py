@@ -109,7 +109,8 @@ def low_mac_rate(case: Case) -> Lead | None:
     )
     if len(rated) < 2:
         return None
-    # What the better part of the arithmetic reaches, so that one lucky small layer sets no standard.
+    # Use the rate that a large part of the MACs reach, so that one small, fast layer does not set the
+    # standard.
     fastest_first = sorted(rated, key=lambda layer: -(layer.gmacs_per_s or 0))
     work = np.cumsum([float(layer.macs or 0) for layer in fastest_first])
     reached = fastest_first[int(np.searchsorted(work, work[-1] / 4))].gmacs_per_s or 0.0
@@ -155,7 +156,10 @@ def tiny_layers(case: Case) -> Lead | None:
 
 
 def _off_the_reference(layers: list[LayerSummary]) -> str | None:
-    """A change to the model is wasted on kernels that were never meant to be fast."""
+    """Leave out layers on reference kernels.
+
+    Those are slow by design, so changing the model would not help.
+    """
     if all(is_reference(layer.backend) for layer in layers):
         return "CpuRef is a reference and is not built for speed: run this on CpuAcc or GpuAcc first."
     return None

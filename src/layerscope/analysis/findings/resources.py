@@ -50,7 +50,7 @@ def memory_growth(capture: CaptureData, summary: Summary) -> Lead | None:
 def _settled_at(capture: CaptureData) -> int:
     """When each model has run on about its largest inputs, for which the engine's arenas grow."""
     runs = capture.inferences
-    # Loading one model again and again is a way to leak. Loading another is not.
+    # Repeatedly loading one model can be a leak. Loading a different model is expected to use memory.
     names = np.unique([network.name for network in capture.networks], return_inverse=True)[1]
     ends = []
     for own in (runs[rows] for rows in group_rows(names[runs["network"]])):
@@ -63,7 +63,8 @@ def _settled_at(capture: CaptureData) -> int:
 
 
 def _growth_while_profiling(samples: Table, runs: Table) -> float:
-    """The growth between samples that a profiled run, or one that our own work slowed, fell between."""
+    """The memory growth in the sample intervals that contain a profiled run, or a run slowed by our own work.
+    """
     slowed = runs[runs["profiled"]]
     if len(slowed) == len(runs):
         return 0.0  # With no plain runs, the program's growth cannot be told from ours in this way.
@@ -73,7 +74,9 @@ def _growth_while_profiling(samples: Table, runs: Table) -> float:
 
 
 def _growth(capture: CaptureData, samples: Table) -> Lead | None:
-    """The least memory of each stretch keeps rising, after start-up and not only while we profile."""
+    """Detect a leak: the minimum memory keeps rising from one interval to the next, after start-up and
+    outside profiling.
+    """
     runs = capture.inferences
     if len(runs):
         samples = samples[

@@ -13,7 +13,8 @@ from layerscope.records.network import UNKNOWN_SHAPE
 from layerscope.records.system_counters import CPU_FREQUENCY, TEMPERATURE
 from layerscope.records.tables import Table
 
-# (times the usual run, microseconds more): a first run is slow if it passes both of either pair.
+# Pairs of (ratio to the typical run, extra microseconds). A first run is slow if it exceeds both values of
+# either pair.
 _COLD = ((10, 25_000), (3, 250_000))
 _SLOW_LOAD = (100, 3_000_000)
 
@@ -64,7 +65,10 @@ def _like_the_first_us(case: Case) -> float | None:
 
 
 def latency_shift(case: Case) -> Lead | None:
-    """A change that lasts. Other work on the machine comes and goes, and leaves some runs untouched."""
+    """Detect a lasting change in latency.
+
+    Temporary load on the machine is ignored, since it leaves some runs unaffected.
+    """
     runs = case.at_one_size(case.steady_runs)
     if len(runs) < _STRETCHES * _FEWEST_EITHER_SIDE:
         return None
@@ -151,7 +155,9 @@ def long_tail(case: Case) -> Lead | None:
 
 
 def _slow_runs(times: Floats) -> tuple[np.typing.NDArray[np.bool_], float]:
-    """Each run is judged against its neighbours, so that a step is not taken for a tail."""
+    """Find runs that are slow relative to their neighbours, so that a lasting change is not mistaken for tail
+    latency.
+    """
     medians = stretches(times)
     nearby = np.maximum(medians, np.maximum(np.append(medians[1:], 0), np.append(0, medians[:-1])))
     usual = np.repeat(nearby, [len(part) for part in np.array_split(times, len(nearby))])
@@ -160,7 +166,10 @@ def _slow_runs(times: Floats) -> tuple[np.typing.NDArray[np.bool_], float]:
 
 
 def _tail_layers(case: Case) -> list[LayerSummary]:
-    """Those that are slow in most slow runs, out of proportion. Preemption hits layers by their length."""
+    """The layers that are disproportionately slow in most slow runs.
+
+    Preemption affects layers in proportion to their time.
+    """
     if len(case.runs.profiled) < 2 * FEWEST_RUNS:
         return []
     durations = case.at_one_size(case.runs.profiled)["duration"].astype(np.float64)

@@ -75,7 +75,7 @@ def high_overhead(case: Case) -> Lead | None:
     corrected = network.basis == "corrected"
     return lead(
         "profiler-overhead",
-        # Once it is corrected for, what is left at stake is the correction's own error.
+        # After correction, only the error of the correction can affect the figures.
         case.stake((1 - 1 / network.overhead_ratio) * (0.25 if corrected else 1)),
         f"The profiler makes a run {network.overhead_ratio:.1f} times as long, "
         "so short layers' times are rough.",
@@ -96,7 +96,7 @@ def unattributed_time(case: Case) -> Lead | None:
         or _rests_on_a_few_stalls(case)
     ):
         return None
-    # The profiler's own work between layers is no time of the model's.
+    # The profiler's own work between layers is not part of the model's time.
     if network.overhead_ratio:
         added = network.profiled_us * max(1 - 1 / network.overhead_ratio, 0)
     else:
@@ -129,7 +129,7 @@ def lost_events(capture: CaptureData, summary: Summary) -> Lead | None:
         return None
     return lead(
         "lost-events",
-        math.inf,  # Every other figure rests on them.
+        math.inf,  # Listed first, because all other figures depend on these.
         f"The capture lacks {plural(summary.lost_events, 'event')}, so its totals are too low.",
         evidence=f"They were lost because: {summary.loss_reasons}.",
         next_step="Remove that cause and record again. Until then, read the totals as lower bounds.",

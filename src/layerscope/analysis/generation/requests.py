@@ -28,7 +28,7 @@ class Steps:
 
     @property
     def uses_cache(self) -> bool | None:
-        """None if there are no decode steps."""
+        """Whether decode steps use a key-value cache. None if there are no decode steps."""
         decodes = self.rows[self.is_decode]
         return bool(np.mean(decodes["length"] < decodes["context"]) >= 0.5) if len(decodes) else None
 

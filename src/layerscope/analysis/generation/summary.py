@@ -52,7 +52,7 @@ class Generation(Struct, kw_only=True):
     prompt_tokens: int
     generated_tokens: int
     first_token: Latency | None
-    """From the start of a request until its first token."""
+    """The time from the start of a request to its first token."""
     per_token: Latency | None
     """From each token of a request until its next."""
     prefill_tokens_per_s: float | None

@@ -21,7 +21,7 @@ class Activities:
         self.own_ns = self_times(rows["start"], rows["duration"], rows["track"])
 
     def spent_ns(self, activity: Activity, track: Column, begin: Column, end: Column) -> Column:
-        """For each stretch of a thread, the time of the activities of one kind that start in it."""
+        """For each interval on a thread, the total time of the activities of one kind that start in it."""
         spent, of_kind = np.zeros(len(track), np.int64), np.flatnonzero(self.rows["activity"] == activity)
         by_track = {
             self.rows["track"][of_kind[at[0]]]: of_kind[at] for at in group_rows(self.rows["track"][of_kind])
@@ -58,7 +58,7 @@ class Requests:
     prompt_tokens: Column
     generated_tokens: Column
     first_token_ns: Column
-    """NaN if the recording began after the request did."""
+    """NaN if the capture began after the request did."""
     tokens_per_gain: Column
     """The tokens generated when its sequences gain one. It is below `sequences` if some of them end early."""
 

@@ -64,7 +64,8 @@ class SampledTime:
         """Only the time between each `begin` and its `end`. The stretches are in order and do not overlap."""
         start, finish = self.rows["start"], self.rows["start"] + self.rows["duration"]
         inside = span_at(finish, begin, end - begin) != NOT_FOUND
-        # A waiting row can be long, and is true of all its length. Others are true only of their end.
+        # A waiting sample applies to its whole row, which can be long. Other samples apply only at the row's
+        # end.
         overlap = _covered(begin, end, start, finish) / np.maximum(finish - start, 1)
         part = np.where(self.rows["running"], inside, overlap)
         return replace(self, thread_ns=self.thread_ns * part, process_ns=self.process_ns * part)

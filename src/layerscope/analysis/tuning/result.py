@@ -1,4 +1,4 @@
-"""A tuning's shape, which is also its JSON. Times are microseconds; unknown is None."""
+"""The data model of a tuning result, and of its JSON. Times are microseconds; unknown is None."""
 
 from typing import Literal
 

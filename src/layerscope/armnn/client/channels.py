@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class StreamFile:
-    """A copy of the bytes of one direction. A full disk stops the copy, and nothing else."""
+    """Writes a copy of the bytes sent in one direction. A full disk stops only the copy."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -51,7 +51,7 @@ class StreamFile:
 
 
 class Channel:
-    """With no socket, this is the file-only mode."""
+    """Sends and receives an app's bytes. Without a socket it only writes a file (file-only mode)."""
 
     def __init__(self, host: GuardedSocket | None, outgoing: StreamFile, incoming: StreamFile) -> None:
         self.broken = False
@@ -59,7 +59,7 @@ class Channel:
         self.stalled_seconds = 0.0
         """For how long the host has read nothing."""
         self.waited_seconds = 0.0
-        """For how long it has held up sending, in all."""
+        """The total time for which sending has been blocked by the host."""
         if host:
             with suppress(OSError):  # macOS refuses more than its limit.
                 host.checked().setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
@@ -68,7 +68,8 @@ class Channel:
         """Blocks while the host is not reading, until `gives_up` says so."""
         rest = memoryview(data)
         if not self.broken:
-            # Whole, even if the host takes only part: half a packet would spoil what the next host is sent.
+            # Copy all of it, even if the host reads only part: a partial packet would corrupt the file for
+            # the data that is sent to the next host.
             self._outgoing.write(rest)
         while rest and self._host and not self.broken:
             try:
@@ -84,7 +85,7 @@ class Channel:
                 self.broken = True
 
     def receive(self) -> bytes | None:
-        """What comes within a moment, or None once the host has gone."""
+        """Return the bytes that arrive within a short timeout, or None once the host has disconnected."""
         self._wait(to_send=False)
         try:
             data = self._host.checked().recv(_RECEIVE_BYTES) if self._host else b""
@@ -102,7 +103,7 @@ class Channel:
                 self._host.checked().shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
-        """Closing with commands unread shows as an error at the other end, on which gatord exits."""
+        """Read any pending commands, then close. Unread data resets the connection, and gatord then exits."""
         if self._host:
             with suppress(OSError):
                 self._host.checked().shutdown(socket.SHUT_RDWR)

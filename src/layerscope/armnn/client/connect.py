@@ -31,7 +31,7 @@ RUN_WAIT_SECONDS = 3.0
 _REDIAL_SECONDS = 0.25
 _PATIENCE_SECONDS = 1.0
 _MOST_PATIENCE_SECONDS = SHUTDOWN_SECONDS - 1
-"""Short of the service's own limit, so that the loss is told before the program goes on."""
+"""Shorter than the service's own timeout, so that any loss is reported before the program continues."""
 _MOST_WARNINGS = 3
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ def connector_for(connect: ConnectLike) -> Callable[[ProfilingService], None] | 
 
 
 class Connector:
-    """Connects whenever a host is there, until the service closes. All of it happens on other threads."""
+    """Connects to a host whenever one is listening, until the service closes. Runs on background threads."""
 
     def __init__(self, options: Connect) -> None:
         """Opens the files, so that a bad path is refused before anything has started."""
@@ -163,7 +163,7 @@ class Connector:
 
     def _wait_for_host(self) -> None:
         deadline = monotonic() + self._options.wait
-        # A warning has said already why this host will not do.
+        # Stop waiting if a warning has already explained why this host cannot be used.
         while not (self._warnings or ((connection := self._connection) and connection.instructed.is_set())):
             if monotonic() >= deadline:
                 if not (connection and connection.acknowledged):

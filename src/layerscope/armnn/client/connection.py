@@ -30,15 +30,18 @@ log = logging.getLogger(__name__)
 
 
 class Connection:
-    """The service calls `write` on one thread, and `converse` runs on another. Neither is the program's."""
+    """One connection to a host.
+
+    The service calls `write` on one background thread, and `converse` runs on another.
+    """
 
     def __init__(
         self, service: ProfilingService, channel: Channel, translator: Translator, patience: float
     ) -> None:
-        """At the end, a host that holds us up for `patience` seconds is left without the rest."""
+        """When closing, wait up to `patience` seconds for a slow host, then drop the unsent data."""
         self.acknowledged = False
         self.instructed = threading.Event()
-        """Set once the host has said what it wants. gatord ends that with a selection, and so do we."""
+        """Set once the host has sent its counter selection, which is the last step of its set-up."""
         self.nonsense: ProtocolError | None = None
         self._service, self._channel, self._translator = service, channel, translator
         self._patience, self._waited_while_attached = patience, 0.0
@@ -95,7 +98,7 @@ class Connection:
             self._set_timeline(timeline)
 
     def converse(self) -> None:
-        """Obey the host until either end leaves."""
+        """Handle the host's commands until either end disconnects."""
         decoder, self._listening = FrameDecoder(max_packet_bytes=_LONGEST_COMMAND), True
         try:
             while not self._service.closed:
@@ -124,7 +127,7 @@ class Connection:
             self._link.ended.wait()
 
     def _pace(self) -> None:
-        """A flood of commands must not take the program's time. A second's worth may come at once."""
+        """Limit the rate of commands, so that a flood cannot slow the program. Allows a one-second burst."""
         now = monotonic()
         self._next_command_at = max(self._next_command_at, now - 1) + 1 / _COMMANDS_PER_SECOND
         if self._next_command_at > now and not self._channel.broken:
@@ -194,7 +197,7 @@ class Connection:
 
 
 def _program_name() -> str:
-    """The script's name says more than the kernel's, which is the interpreter's."""
+    """Return the script's name. The process name is only that of the Python interpreter."""
     script = Path(next(iter(sys.argv), ""))
     name = script.parent.name if script.name == "__main__.py" else script.stem
     return name if name and not name.startswith("-") else Path(sys.executable).name

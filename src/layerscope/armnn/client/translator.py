@@ -49,7 +49,11 @@ class Translator:
         self._clock_read_at = -_CLOCK_SECONDS
 
     def directory(self, directory: CounterDirectory) -> bytes:
-        """gatord withdraws a counter whose multiplier changes, so a gauge waits for a telling value."""
+        """Build the counter directory.
+
+        A gauge is left out until it has a non-zero value to choose its scale from, because gatord drops a
+        counter whose multiplier changes.
+        """
         unscaled = []
         for counter in directory.counters:
             if not self._scales.get(counter.uid) and (level := _gauge_level(counter)) is not None:
@@ -65,7 +69,8 @@ class Translator:
     def translate(self, batch: Sequence[Message]) -> Iterator[bytes]:
         self._follow_clock()
         starts = [int(each["start"].min()) for each in batch if isinstance(each, np.ndarray) and len(each)]
-        # A network is heard of a little after it was loaded, but it cannot be younger than its runs.
+        # A network's definition arrives shortly after it was loaded. Its load time must not be later than its
+        # first run.
         loaded = Moment(min([monotonic_ns(), *starts]), _main_thread())
         for message in batch:
             match message:
@@ -89,12 +94,12 @@ class Translator:
                     yield incomplete("It dropped part of its profile, because the host read too slowly.")
 
     def finish(self) -> Iterator[bytes]:
-        """The profile has ended, and with it the life of each network that is still loaded."""
+        """Send the end-of-life event of each network that is still loaded when the profile ends."""
         yield from self._release(np.ones(len(self._held), bool))
         yield self._timeline.unload_all(Moment(monotonic_ns(), _main_thread()))
 
     def _follow_clock(self) -> None:
-        """The two clocks drift apart."""
+        """Update the offset between our clock and the host's, because the two drift apart."""
         if monotonic() - self._clock_read_at >= _CLOCK_SECONDS:
             self._clock_read_at = monotonic()
             self._timeline.offset_ns = -offset_to_monotonic(raw_clock_ns)
@@ -135,6 +140,6 @@ def _main_thread() -> int:
 
 
 def _gauge_level(counter: Counter) -> float | None:
-    """None if it is no gauge, and 0 until it has a value that says how large its values are."""
+    """Return a gauge's value for choosing its scale: 0 if it has none yet, or None if this is not a gauge."""
     level = gauge_level(counter.category, counter.name) if counter.kind is CounterKind.ABSOLUTE else None
     return level if level is None or math.isfinite(level) else 0

@@ -39,7 +39,8 @@ class Listener:
         with ExitStack() as stack:
             self._server = Server(options.socket, any_user=options.any_user)
             stack.callback(self._server.close)
-            # It is closed after every program's part, so that a cut anywhere reads as incomplete.
+            # The capture is closed after all programs' parts, so that a file truncated anywhere is reported
+            # as incomplete.
             self._file = CaptureFile(capture)
             stack.callback(self._file.abandon)
             # The server's thread must not wait for the decoding one: Arm NN fills a socket in milliseconds.
@@ -49,7 +50,7 @@ class Listener:
 
     @property
     def fragile(self) -> list[Program]:
-        """The programs that would abort if we left now."""
+        """The programs that would abort if their connection were closed now."""
         return [program for program in self.connected if program.fragile]
 
     def step(self) -> None:
@@ -67,7 +68,7 @@ class Listener:
             return
         for program in self.connected:
             program.ask_to_stop()
-        # The next idle turn may have looked before the last bytes came. The one after it cannot have.
+        # Wait for two idle polls: the first may have started before the last bytes arrived.
         emptied, deadline = self._server.idle_turns + 2, monotonic() + _LAST_WORDS_SECONDS
         while self._server.idle_turns < emptied and monotonic() < deadline:
             sleep(_WAIT_SECONDS / 10)

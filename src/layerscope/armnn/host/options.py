@@ -44,5 +44,5 @@ class ListenOptions:
 
 
 def _plain(name: str) -> str:
-    """gatord spells spaces as underscores, and people do either."""
+    """Normalise a name for matching. gatord writes spaces as underscores, and users type either."""
     return name.strip().casefold().replace(" ", "_")

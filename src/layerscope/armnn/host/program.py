@@ -29,13 +29,16 @@ from layerscope.service.sinks import CaptureFile
 _CHUNK_BYTES = 1 << 20
 _LONGEST_METADATA = 1 << 16
 _ARMNN_22_05 = 29
-"""The library version from which Arm NN stamps with our clock, and survives its host."""
+"""The first library version that uses our clock for timestamps and survives its host disconnecting."""
 
 log = logging.getLogger(__name__)
 
 
 class Program:
-    """One that is not recorded is still read, since hanging up could abort it."""
+    """A connected program.
+
+    Its data is read even if it is not recorded, since disconnecting could abort it.
+    """
 
     def __init__(
         self,
@@ -94,7 +97,7 @@ class Program:
                 self._end([*self._reader.finish(), *map(self._incomplete, self._gaps())])
 
     def _gaps(self) -> Iterator[str]:
-        """What the connection shows to be missing, and the stream alone cannot."""
+        """Report missing data that is evident from the connection's state but not from the stream itself."""
         if self.client.fell_behind:
             yield "It sent faster than the host could read, and may have dropped packets."
         was_asked = self._stopping and self.client.listens
@@ -110,7 +113,7 @@ class Program:
 
     @contextmanager
     def _faults_contained(self) -> Iterator[None]:
-        """The host must outlive a fault of its own: leaving could abort the other programs."""
+        """Catch our own bugs, because other programs could abort if the host exited."""
         try:
             yield
         except Exception as error:

@@ -29,7 +29,7 @@ _SPARE_DESCRIPTORS = 4
 
 
 class Client:
-    """The server's thread adds to it, and one other thread takes from it."""
+    """A connected socket. The server's thread appends received data, and one other thread consumes it."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -64,7 +64,10 @@ class Client:
         return b"".join(taken)
 
     def send(self, commands: bytes) -> None:
-        """In one write, since a command in pieces aborts Arm NN. One that does not read gets no more."""
+        """Send in one write, since a split command aborts Arm NN.
+
+        Stop sending to a client that does not read.
+        """
         try:
             if self.listens:
                 self.listens = self.connection.send(commands, SEND_FLAGS) == len(commands)
@@ -80,11 +83,11 @@ class Server:
     def __init__(self, name: str, *, any_user: bool) -> None:
         self.arrivals: deque[Client] = deque()
         self.stirred = threading.Event()
-        """Set when a client comes, sends or goes."""
+        """Set when a client connects, sends data or disconnects."""
         self.idle_turns = 0
-        """How often it has looked and found nothing to read."""
+        """The number of polls that found nothing to read."""
         self.accept_error: OSError | None = None
-        """Why a client had to wait, unanswered. What it did meanwhile was not recorded."""
+        """Why a client could not be accepted at once. Its activity while it waited was not recorded."""
         self._listener = _bind(name := socket_name(name))
         self._file = Path(name).absolute() if is_path(name) else None
         if self._file and any_user:
@@ -182,6 +185,6 @@ def _bind(name: str) -> socket.socket:
 
 
 def _is_stale(path: Path, address: bytes) -> bool:
-    """A host that is killed leaves its socket file behind."""
+    """Whether nothing listens on this socket file. A host that is killed leaves its file behind."""
     with new_socket() as probe:
         return path.is_socket() and probe.connect_ex(address) == errno.ECONNREFUSED

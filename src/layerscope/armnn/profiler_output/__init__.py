@@ -58,7 +58,7 @@ def _read(source: Source) -> CaptureData:
 
 
 def _latest(profiles: list[ParsedProfile]) -> list[ParsedProfile]:
-    """A profiler keeps every event, so one that is printed after each run repeats all the earlier runs."""
+    """Drop repeated output. A profiler that is printed after each run repeats all the earlier runs."""
     fullest: dict[tuple[int, int | None], ParsedProfile] = {}
     for profile in profiles:
         first_run = int(profile.duration[0]), None if profile.start is None else int(profile.start[0])

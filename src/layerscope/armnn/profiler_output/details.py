@@ -18,7 +18,10 @@ _WEIGHTED_OPS = {
 
 
 def details_by_guid(root: Node) -> dict[str, Node]:
-    """The first version with details wrote them straight into the root."""
+    """Return the layer details by GUID.
+
+    The first Arm NN version with details wrote them in the root object.
+    """
     nodes = (
         node for child in root.children for node in (child.children if child.key == "Graph" else [child])
     )
@@ -38,7 +41,7 @@ def with_details(layer: Layer, details: Node) -> Layer:
 
 
 def macs_of(layer: Layer) -> int | None:
-    """Each output element takes its channel's share of the weights, in whichever order those are stored."""
+    """Count MACs as output elements times weights per output channel, which holds for any weight layout."""
     shapes = {each.name: each.shape for each in (*layer.inputs, *layer.outputs)}
     weights, output = shapes.get("Weights 0") or shapes.get("Input 1"), shapes.get("Output 0")
     if layer.op not in _WEIGHTED_OPS or not weights or not output or len(output) < 2:

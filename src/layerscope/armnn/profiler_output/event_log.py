@@ -48,10 +48,10 @@ class _Run(NamedTuple):
 @dataclass
 class _Report:
     ours: bool
-    """Its headings say µs."""
+    """Whether layerscope wrote it. Its headings then say µs."""
     events: list[_Event] = field(default_factory=list)
     listed: bool = False
-    """The event sequence came to its end."""
+    """Whether the event sequence was printed to its end."""
     open_inferences: int = 0
 
 
@@ -88,7 +88,7 @@ def _read_line(report: _Report, line: str) -> None:
 
 
 def _profiles(report: _Report) -> list[ParsedProfile]:
-    """The table does not say which network ran. Arm NN's own always run the same workloads."""
+    """Group runs into networks by their workloads, since the table does not say which network ran."""
     runs = _runs(report.events) or _runs(_inside_one_execute(report.events))
     if not report.listed and len(runs) > 1 and len(runs[-1].workloads) < len(runs[-2].workloads):
         runs.pop()  # Half a run would lower every later layer's mean.
@@ -102,7 +102,7 @@ def _profiles(report: _Report) -> list[ParsedProfile]:
 
 
 def _inside_one_execute(events: list[_Event]) -> list[_Event]:
-    """For a paste of rows that has no inference's row."""
+    """Wrap pasted rows that lack an inference row in a single Execute event."""
     if not any(event.name.endswith(WORKLOAD_ENDING) for event in events):
         return []
     start, stop = min(event.start for event in events), max(event.stop for event in events)

@@ -19,7 +19,7 @@ _MOMENT = re.compile(r"\((Start|Stop)\)")
 _TOKEN = re.compile(
     r'[^"{}\[\]]*+(?:(?P<bracket>[{}\[\]])'
     r'|"raw"\s*+:\s*+\[(?P<raw>[^\]{}]*+)\]'
-    # A key that is valid JSON may have any length. The end of any other is looked for only so far.
+    # A key that is valid JSON may have any length. Any other key is limited to 4096 characters.
     r'|"(?P<key>(?:[^"\\\n]|\\.)*+|.{0,4096}?)"\s*+:\s*+'
     r'(?:(?P<opens>[{\[])|"(?P<text>(?:[^"\\\n]|\\.)*+)"|(?P<bare>[\w.+-]++)))',
     re.DOTALL,
@@ -77,7 +77,7 @@ def _numbers(text: str) -> NDArray[np.float64] | None:
 
 
 def _unescaped(text: str) -> str:
-    """A tool that the file went through may have escaped it properly."""
+    """Undo JSON escapes. Arm NN writes none, but a tool that rewrote the file may have added them."""
     try:
         return str(json.loads(f'"{text}"')).encode(errors="replace").decode() if "\\" in text else text
     except ValueError:

@@ -50,7 +50,10 @@ class Workload:
     self_time: Times
     start: Times | None
     kernels: list[tuple[str, Times]] = field(default_factory=list)
-    """Named `OpenClKernelTimer/0: im2col`. One that only the first runs had is shorter."""
+    """Kernel times, by names such as `OpenClKernelTimer/0: im2col`.
+
+    The array is shorter for a kernel that only the first runs had.
+    """
     macs: int | None = None
 
 

@@ -1,1 +1,4 @@
-"""What an Arm NN app sends, as the items of a capture and back. Files, the host and the app side share it."""
+"""Converts between an Arm NN app's stream and capture items.
+
+Used by stream files, the host and the client.
+"""

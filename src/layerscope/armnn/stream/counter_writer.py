@@ -24,13 +24,14 @@ _VALUES_PER_PACKET = (ARMNN_PACKET_BYTES - 16) // 6
 _MOST_EXTRA_SAMPLES = 1024
 _STEP = 1024.0
 _FEWEST_STEPS = 5
-"""If a counter never gets past this many units, rounding can be a tenth of all that it shows."""
+"""If a counter stays below this many units, the rounding error can reach a tenth of its value."""
 
 log = logging.getLogger(__name__)
 
 
 def scale_for(value: float) -> float:
-    """What one unit on the wire stands for, so that values about this size keep 3 digits and room to grow."""
+    """Choose the value of one wire unit, so that values of about this size keep 3 digits and can still grow.
+    """
     size, scale = min(max(abs(value), 1e-30), 1e30), 1.0
     while size / scale >= 1 << 28:
         scale *= _STEP
@@ -71,7 +72,10 @@ class CounterWriter:
         return uid in self._counters
 
     def samples(self, time_ns: int, values: Mapping[int, float]) -> bytes:
-        """A delta that is too big goes on in further samples, a nanosecond apart, and then in later ones."""
+        """Encode samples.
+
+        A delta over 32 bits is split into samples 1 ns apart, and any remainder is carried to later samples.
+        """
         row = [
             (uid, self._sample(uid, v)) for uid, v in values.items() if self.offers(uid) and math.isfinite(v)
         ]

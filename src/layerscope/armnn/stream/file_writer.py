@@ -48,7 +48,7 @@ def write_stream(capture: CaptureData, capture_name: str, path: Path) -> None:
 
 
 def _timeline(writer: TimelineWriter, capture: CaptureData) -> Iterator[bytes]:
-    """A capture does not say when networks were loaded: they live from its first span to its last."""
+    """Write the timeline. A capture has no load times, so networks live from its first span to its last."""
     for track in capture.tracks:
         writer.add_track(track)
     tables = [table for table in (capture.inferences, capture.executions) if len(table)]
@@ -123,5 +123,8 @@ def _scales(directory: CounterDirectory, uids: dict[int, int], samples: Table) -
 
 
 def _finest_scale(peak: float) -> float:
-    """Unlike a live stream, a file knows its largest value, so that can take 31 of the 32 bits."""
+    """Choose a scale at which the largest value takes 31 of the 32 bits.
+
+    Only a file knows that value in advance.
+    """
     return math.ldexp(1, math.frexp(max(peak, _SMALLEST_PEAK))[1] - 31)

@@ -1,4 +1,4 @@
-"""How we introduce ourselves to a host."""
+"""The metadata packet that layerscope sends to a host."""
 
 from functools import cache
 from importlib.metadata import version

@@ -22,7 +22,10 @@ _TIMELINE = Header.TIMELINE.value
 
 
 class StreamReader:
-    """Reads one app's stream, in any chunking. It raises nothing: what it cannot read, it marks."""
+    """Reads one app's stream, in chunks of any size.
+
+    Unreadable data is reported in the capture, not raised.
+    """
 
     def __init__(self, on_packet: Callable[[Packet], None] = lambda packet: None) -> None:
         """`on_packet` is told of every packet but those of timeline messages, as it is read."""
@@ -45,7 +48,8 @@ class StreamReader:
 
     @property
     def has_loaded_networks(self) -> bool:
-        """Arm NN never sends the end of a network's life. We do."""
+        """Whether any network has no end-of-life event. layerscope sends that event, but Arm NN never does.
+        """
         return bool(self._structure.living)
 
     def feed(self, data: bytes) -> list[Item]:
@@ -62,7 +66,7 @@ class StreamReader:
         return self._items(last=False)
 
     def finish(self) -> list[Item]:
-        """The stream has ended: whatever was held back, and what is missing."""
+        """At the end of the stream, return the buffered items and report any missing data."""
         try:
             self.decoder.finish()
         except ProtocolError as error:

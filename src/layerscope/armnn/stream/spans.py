@@ -33,11 +33,13 @@ _SPAN = np.dtype(
 
 
 class Spans:
-    """A span waits here until all of it has come: threads interleave, and an inference can span packets."""
+    """Buffers each span until all its messages have arrived: threads interleave, and an inference can span
+    packets.
+    """
 
     def __init__(self, names: Names, structure: Structure) -> None:
         self.broken = 0
-        """Spans of which a part never came."""
+        """The number of spans with a missing message."""
         self.tracks: dict[int, int] = {}
         """The track of each thread id."""
         self._names, self._structure = names, structure
@@ -73,16 +75,17 @@ class Spans:
         return others
 
     def take(self, *, last: bool) -> tuple[Table, Table]:
-        """The inferences and the executions that are settled. With `last`, nothing waits any longer."""
+        """Return the inferences and executions that are complete. With `last`, return everything."""
         spans = self._waiting
         overdue = np.full(len(spans), last)
         if len(spans) > _MOST_WAITING:
             overdue[: -_MOST_WAITING // 2] = True
         whole = (spans["subject"] != _NOBODY) & (spans["start"] != _NEVER) & (spans["end"] >= spans["start"])
         runs = whole & spans["is_inference"]
-        # An asynchronous inference ends before its executions are sent, so a bare one may yet get some.
+        # An asynchronous inference ends before its executions are sent, so one without executions may still
+        # get some.
         runs &= overdue | spans["profiled"] | _followed(spans)
-        # Self times come from nesting, so an inference's executions have to leave together.
+        # Self times are computed from nesting, so an inference's executions must be returned together.
         running = spans["guid"][spans["is_inference"] & ~runs & ~overdue]
         ready = np.flatnonzero(
             whole & ~spans["is_inference"] & (overdue | ~find_in_ordered(running, spans["parent"])[1])

@@ -22,7 +22,7 @@ _TYPE, _WORKLOAD, _BACKEND, _CHILD = (
 
 
 def forget_oldest(entries: dict[int, Any]) -> None:
-    """For what each inference adds to, and is needed only for a while."""
+    """Limit the size of a mapping that grows with each inference and whose old entries are not needed."""
     if len(entries) > 2 * _REMEMBERED:
         for key in list(islice(entries, len(entries) - _REMEMBERED)):
             del entries[key]
@@ -175,8 +175,9 @@ class Structure:
         layer = self._layers.setdefault(guid, _Layer())
         network = layer.networks[-1] if layer.networks else None
         if workload < layer.declared_at:
-            # The workload is older than this description, so the timeline was activated after loading.
-            # Arm NN then gives every layer every workload, in execution order: its own is the first free one.
+            # The workload is older than this description, so the timeline was activated after loading. Arm NN
+            # then links every workload to every layer, in execution order. A layer's real workload is the
+            # first that no other layer has taken.
             if layer.has_workload or self._owners.setdefault(workload, guid) != guid:
                 return
         elif network and network.latest == guid and not layer.has_workload:

@@ -1,4 +1,4 @@
-"""Users' names, in the few characters and the little room that the wire allows."""
+"""Fits users' names to the character set and length that the protocol allows."""
 
 import re
 
@@ -11,7 +11,7 @@ PROFILED = "profiled"
 """The name of an inference that a layer profiler slowed, and whose layers are not on the timeline."""
 
 INCOMPLETE = "layerscope incomplete: "
-"""Starts a label that says what a stream lacks. It names nothing, so other readers pass over it."""
+"""The prefix of a label that describes missing data. No entity uses the label, so other readers ignore it."""
 
 INPUT, OUTPUT = "Input", "Output"
 """The operators of the layers that get a new workload on every inference."""

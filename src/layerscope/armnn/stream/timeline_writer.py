@@ -45,7 +45,7 @@ class _Loaded:
 
 
 class TimelineWriter:
-    """Each method gives whole packets. GUIDs last as long as the writer, so it can say everything again."""
+    """Each method returns whole packets. GUIDs are stable, so definitions can be sent again to a new host."""
 
     def __init__(self, pid: int) -> None:
         self.offset_ns = 0
@@ -57,7 +57,10 @@ class TimelineWriter:
         self._threads: dict[int, int] = {}
 
     def opening(self) -> bytes:
-        """The vocabulary, for a host that knows nothing yet. Each loaded network has to be defined again."""
+        """Return the standard labels for a newly connected host.
+
+        Each loaded network must then be defined again.
+        """
         self._earlier, self._loaded = self._loaded, {}
         return Encoder().encode(TimelineDirectory()) + Encoder().encode(vocabulary.well_known())
 
@@ -91,7 +94,10 @@ class TimelineWriter:
         return b"".join(self.unload(each, now) for each in list(self._loaded))
 
     def runs(self, inferences: Table, executions: Table) -> Iterator[bytes]:
-        """Inferences, each with its executions, in batches. An execution of none of them is sent alone."""
+        """Encode inferences and their executions in batches.
+
+        An execution without an inference is sent alone.
+        """
         if not len(inferences) and not len(executions):
             return
         inferences = inferences[np.isin(inferences["network"], list(self._loaded))]
@@ -226,7 +232,7 @@ def pack_messages(messages: Iterable[Message]) -> bytes:
 
 
 def incomplete(reason: str) -> bytes:
-    """The protocol has no way of its own to say that something is missing."""
+    """Encode a label that describes missing data, since the protocol has no message for that."""
     text = wire_text(INCOMPLETE + reason)
     return pack_messages([Label(static_guid(text), text)])
 

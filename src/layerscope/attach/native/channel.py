@@ -73,7 +73,7 @@ class Channel:
     def __init__(self, path: Path) -> None:
         self.pid = int(path.name.split("-")[1])
         self._file = path.open("r+b", buffering=0)
-        # With no name, its space is freed however we and the process end.
+        # Unlink the file now, so that its space is freed however either process ends.
         path.unlink()
         # Through this view, each of the header's words is read and written whole.
         self._words = memoryview(mmap.mmap(self._file.fileno(), _HEADER_BYTES)).cast("Q")
@@ -87,7 +87,10 @@ class Channel:
         return Delivery(list(_split(messages)), np.frombuffer(runs, RUN), self._dropped - before)
 
     def has_ended(self) -> bool:
-        """Neither sign is enough: a container's process ids mean nothing here, and NFS drops such locks."""
+        """Whether the process has ended, judged by its id and its file lock.
+
+        Neither is enough alone: a container's process ids are not valid here, and NFS can drop the lock.
+        """
         import fcntl
 
         try:
@@ -97,7 +100,7 @@ class Channel:
         return not is_alive(self.pid)
 
     def close(self) -> None:
-        """A process that outlives the profile then stops profiling at once."""
+        """Tell the process to stop profiling, in case it outlives the profile."""
         self._words[_LAST_READ] = 0
         self._words.release()
         self._file.close()

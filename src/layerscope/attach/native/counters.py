@@ -59,7 +59,7 @@ class ProcessUsage(Source):
         return [*new, int(status[_RESIDENT_PAGES]) or UNKNOWN]
 
     def advance_to(self, totals: ArrayLike) -> list[float]:
-        """What is new in these totals of the delta counters."""
+        """Store new totals of the delta counters, and return the increases."""
         before, self._totals = self._totals, np.maximum(self._totals, totals)
         return list(self._totals - before)
 
@@ -99,7 +99,7 @@ class NativeCounters:
             self._machine = list(self._machine_sources(pid))
 
     def add_last_usage(self, pid: int, last: np.void) -> None:
-        """`last` is what the process said of itself as it exited."""
+        """Add the final counters, which the process reported as it exited."""
         if (usage := self._processes.get(pid)) and self._is_ours_to_count(pid, usage):
             values = zip(usage.ids, usage.advance_to(last["totals"]), strict=False)
             self._last_rows += [(last["time"], id, value) for id, value in values]

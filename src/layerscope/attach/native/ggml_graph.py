@@ -154,7 +154,7 @@ def _name_nodes(graph: Graph) -> None:
         name = _role(graph, node)
         if (isinstance(node.kind, View) or taken[name]) and not name.endswith(node.op.lower()):
             name += f".{node.op.lower()}"
-        # A number at the end would be taken for a block's.
+        # Make the name unique with apostrophes. A trailing number would be read as a block index.
         node.name = name + "'" * taken[name]
         taken[name] += 1
 

@@ -90,7 +90,7 @@ class GgmlLayers:
 
     def _position(self, graph: GgmlGraph, span: Span) -> int:
         nodes = span.nodes
-        # Of nodes that run as one, that with a weight says most.
+        # Name a fused group after the node that has a weight.
         principal = max(nodes, key=lambda node: (node.kind.multiplies, len(node.attributes)))
         name, op, backend = principal.name, nodes[0].op, principal.attributes[BACKEND]
         if backend not in _CPU_BACKENDS:
@@ -102,7 +102,7 @@ class GgmlLayers:
                 "lasts until the program has waited for it. For single layers, run on the CPU (-ngl 0)."
             )
         elif backend == "BLAS":
-            # It is a library for large products on the CPU. Moving to and from it copies nothing.
+            # BLAS is a CPU library for large matrix products, so switching to it copies no data.
             backend, block = "CPU", nodes[0].name.rpartition(".")[0]
             name = "+".join([nodes[0].name, *(node.name.removeprefix(f"{block}.") for node in nodes[1:])])
             self._log.add_note(

@@ -68,7 +68,10 @@ class LlamaContext(Model):
         self._notes.append(text)
 
     def add_runs(self, runs: Table) -> None:
-        """Its runs come as messages. They are stored together, since each table has a fixed cost."""
+        """Ignore `runs`: llama.cpp runs arrive as messages.
+
+        Store them in one batch, since each table has a fixed cost.
+        """
         steps, self._steps = self._steps, []
         for network in dict.fromkeys(step.network for step in steps):
             self._store(network, [step for step in steps if step.network is network])

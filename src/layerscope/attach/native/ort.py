@@ -79,7 +79,7 @@ class OrtSession(Model):
         self._process.later(self._log.close)  # After its layers.
 
     def _claim(self, fields: dict[str, str]) -> Path | None:
-        """The profile, as a file that is ours to remove."""
+        """Take ownership of the profile file, so that we can remove it."""
         try:
             path = Path(fields["path"]) if "path" in fields else _named_by_engine(Path(fields["prefix"]))
             if path.stat().st_size > _LARGEST_PROFILE_BYTES:

@@ -14,7 +14,7 @@ from pathlib import Path
 from layerscope.engine.schedule import LayerSchedule
 
 _ENGINE_MARKS = {"ONNX Runtime": b"session.disable_prepacking", "llama.cpp": b"general.quantization_version"}
-"""Text that is in an engine's own code, and that a program which only calls it has no use for."""
+"""Strings that occur in an engine's own binary, but not in a program that only links to it."""
 _SHARED_BUILD = {"ONNX Runtime": "libonnxruntime.so", "llama.cpp": "libllama.so (-DBUILD_SHARED_LIBS=ON)"}
 _PT_INTERP = 3
 _NO_ENGINE = (

@@ -23,7 +23,7 @@ class Process:
     def __init__(
         self, pid: int, folder: Path, service: ProfilingService, later: Callable[[Job], None]
     ) -> None:
-        """`later` takes slow work, which is kept from competing with the program."""
+        """`later` defers slow work, so that it does not compete with the program."""
         self.pid, self.folder, self.service, self.later = pid, folder, service, later
         self.program = ""
         self.shared: dict[Any, Any] = {}

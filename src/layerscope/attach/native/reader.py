@@ -28,7 +28,10 @@ from layerscope.runtime.runtime import Runtime
 from layerscope.service.service import ProfilingService
 
 _POLL_SECONDS = 0.2
-"""Each poll may take a core from the program for a moment. A kill of us both loses one poll's worth."""
+"""Each poll may briefly take a core from the program.
+
+If both processes are killed, one poll's data is lost.
+"""
 _COUNTER_SECONDS = 0.5
 _LONGEST_DELAY_SECONDS = 30.0
 """Slow work waits this long, so that a short program has ended before it starts. A live host cannot wait."""
@@ -122,7 +125,7 @@ class NativeReader:
         try:
             self._start_jobs(len(self._jobs))
             self._worker.shutdown()
-        finally:  # Ctrl-C now costs only the layers.
+        finally:  # From here on, Ctrl-C loses only the layer times.
             self._worker.shutdown(wait=False, cancel_futures=True)
             self._counters.close()
             if self._runtime:
@@ -185,7 +188,10 @@ class NativeReader:
                 self._worker.submit(partial(self._attempt, job))
 
     def _attempt(self, step: Job) -> bool:
-        """A fault of ours costs part of the profile. The program's exit status must still get through."""
+        """Run one step and catch our own bugs.
+
+        They may lose part of the profile, but not the program's exit status.
+        """
         try:
             step()
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Turns the profiler's events of one run into layer executions, trusting none that it has not checked."""
+"""Validates the profiler's events for one run, and turns them into layer executions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -131,7 +131,10 @@ def _self_times(start: NDArray[Any], duration: NDArray[Any], events: NDArray[np.
 
 
 def _check_layout(events: NDArray[np.void], start_ns: int, end_ns: int) -> None:
-    """Tags are pointers, so this must pass before any is followed."""
+    """Check that the events have the expected struct layout.
+
+    This must pass before their tag pointers are read.
+    """
     if len(events) >= _CAPACITY:
         raise ProfilerError(f"one run gives more than its limit of {_CAPACITY:,} events")
     timed = events[np.isin(events["type"], (_GENERAL, _OPERATOR))]

@@ -1,4 +1,7 @@
-"""A second copy of a model that gives operator times, once it has shown that it matches the first."""
+"""A second copy of a model that gives operator times.
+
+Its outputs are first checked against the original's.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -76,7 +79,7 @@ def check_library() -> None:
 
 
 def try_library() -> None:
-    """The trial: a known model must give the layers that it has."""
+    """Run in a child process: check that profiling a known model gives its known layers."""
     length, inputs = 4, {"x": np.arange(4, dtype=np.float32)[None]}
     model = read_model(content := tiny_chain(length), "chain")
     for builtin in (False, True):

@@ -1,4 +1,4 @@
-"""What measuring changes in the user's module and process, and putting it back."""
+"""Saves and restores the state that measuring changes in the user's module and process."""
 
 from contextlib import ExitStack
 from typing import Any, ClassVar
@@ -29,7 +29,10 @@ class Threads:
 
 
 def enter_evaluation(module: Any, undo: ExitStack) -> bool:
-    """Whether any of it was in training mode, in which dropout and batch norm do other work."""
+    """Put the module in evaluation mode.
+
+    Returns whether any part was in training mode, which changes dropout and batch norm.
+    """
     flags = [(each, each.training) for each in module.modules() if hasattr(each, "training")]
     if not any(training for _, training in flags):
         return False
@@ -57,7 +60,7 @@ def _set_flags(flags: list[tuple[Any, bool]]) -> None:
 
 
 def keep_buffers(module: Any, undo: ExitStack) -> None:
-    """A stateful module changes its buffers as it runs."""
+    """Save the module's buffers for restoring later, since a stateful module changes them as it runs."""
     for owner in module.modules():
         for name, buffer in owner._buffers.items():
             if type(buffer) is torch.Tensor and buffer.layout == torch.strided and not buffer.is_meta:
@@ -65,7 +68,7 @@ def keep_buffers(module: Any, undo: ExitStack) -> None:
 
 
 def _restore_buffer(owner: Any, name: str, buffer: Any, memory: Any, values: Any) -> None:
-    """In the memory that it had, which a state dict, a view or another process may share."""
+    """Restore a buffer in place, since a state dict, a view or another process may share its memory."""
     owner._buffers[name] = buffer
     if not buffer.is_set_to(memory):
         buffer.data = memory

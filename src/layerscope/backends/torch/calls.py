@@ -63,7 +63,10 @@ def _call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _never_compile(function: Any) -> None:
-    """Or every compiled module would share this one frame, and its small allowance of recompilations."""
+    """Keep torch.compile from compiling our wrapper.
+
+    All compiled modules would otherwise share its recompilation limit.
+    """
     if hasattr(eval_frame, "set_code_exec_strategy"):
         action = eval_frame._FrameAction
         strategy = eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT)

@@ -9,10 +9,12 @@ _EVENTS_PER_STEP = 2
 
 
 class Chain(torch.nn.Module):  # type: ignore[misc]
-    """Calling a module costs more than a tiny operator, and the profiler sees none of it.
+    """The calibration model.
 
-    So the chain calls modules as often, for each event, as the model that it stands for. Each is an object
-    of its own, as there: one that is called again and again stays in the cache, and costs far less.
+    It includes module calls, which cost more than a tiny operator and which the profiler does not see.
+
+    The chain makes as many module calls per event as the real model. Each module is a separate object,
+    because one that is called repeatedly stays in the CPU cache and costs far less.
     """
 
     def __init__(self, length: int, module_calls_per_event: float) -> None:

@@ -29,7 +29,7 @@ def find_connections(tree: list[Any], ids: Column, executions: Table) -> tuple[t
 def nests_of(tree: list[Any], ids: Column, executions: Table) -> Iterator[tuple[Any, list[Any], int]]:
     """Each outermost operator that allocates or works in place, with its allocations and its layer.
 
-    A nest of operators is stood for by the one in it that does the work. `ids` are those of the rows.
+    Nested operators are represented by the one that does the work. `ids` are those of the rows.
     """
     row_of = {event: row for row, event in enumerate(ids.tolist())}
     for operator in _steps(tree, row_of):
@@ -64,7 +64,7 @@ def with_descendants(event: Any) -> Iterator[Any]:
 
 
 def _worker(nest: Table) -> int:
-    """Chosen by work, not by time, so that every run chooses the same one."""
+    """Choose the operator that represents a nest. It is chosen by work, not time, so that all runs agree."""
     for chosen in (nest[nest["macs"] != 0], nest[nest["bytes"] > 0], nest[np.isnan(nest["bytes"])][::-1]):
         if len(chosen):
             return int(chosen["layer"][0])

@@ -80,7 +80,7 @@ class TorchExecutable(Executable):
         )
         self._modules, self._book = ModuleMap(model.module), LayerBook(device.type, repeats_inputs=True)
         if is_chain:
-            # It stands for a model's later runs, which follow no tensors and record no stacks.
+            # The calibration must match a model's later runs, which track no tensors and record no stacks.
             self._book.surveyed, self._modules.has_script = True, False
         self._weight_bytes = weight_bytes(model.module)
         self._trace: KinetoTrace | None = None
@@ -154,7 +154,10 @@ class TorchExecutable(Executable):
         self._profiled(bound, -1)
 
     def pause_profiler(self) -> None:
-        """Reading takes longer than the runs did. It waits, so that plain runs meet the same machine."""
+        """Pause without reading the trace.
+
+        Reading is slow, so it is deferred to keep plain and profiled runs close in time.
+        """
         if self._trace:
             self._trace.end()
 

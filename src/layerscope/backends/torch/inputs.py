@@ -174,7 +174,7 @@ class Feeder:
         return [self._guess(each, each is wanted[0], each.name in named) for each in wanted]
 
     def _guess(self, parameter: Parameter, is_first: bool, is_named: bool) -> InputSpec:
-        """The first layer that has weights says most about the first input."""
+        """Guess the first input's shape from the first layer that has weights."""
         name = parameter.name
         if parameter.kind in _NUMBERS:
             return InputSpec(name=name, dtype=_NUMBERS[parameter.kind], shape=())

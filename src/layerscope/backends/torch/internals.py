@@ -50,7 +50,7 @@ def check_internals() -> None:
 
 
 def try_internals() -> None:
-    """The trial: profile a module that has buffers and submodules, in each mode, and put it back."""
+    """Run in a child process: profile a module with buffers and submodules in each mode, and restore it."""
     from layerscope.backends.torch.executable import load
 
     for mode in ("no_grad", "inference_mode"):
@@ -65,7 +65,10 @@ def try_internals() -> None:
 
 @contextmanager
 def using_internals() -> Iterator[None]:
-    """With the tested release, such an error is a fault of ours and is left as it is."""
+    """Report errors from changed PyTorch internals.
+
+    With a tested release they are our own bugs, and propagate unchanged.
+    """
     try:
         yield
     except (AttributeError, TypeError) as error:

@@ -1,4 +1,7 @@
-"""One stretch of Kineto's profiler. A process has room for only one, and the user's own goes first."""
+"""One trace of the Kineto profiler.
+
+A process can run only one at a time, and the user's own takes priority.
+"""
 
 import ctypes
 import gc
@@ -121,7 +124,10 @@ def end_own_trace() -> None:
 
 
 def users_profiler_is_on() -> bool:
-    """One that waits through its warm-up steps has claimed Kineto already."""
+    """Whether the program's own profiler is active.
+
+    One that is still in its warm-up steps already holds Kineto.
+    """
     if profiler._is_profiler_enabled or torch.autograd._profiler_enabled():
         return True
     return any(getattr(each, "entered", False) and each.kineto_results is None for each in _theirs)
@@ -151,7 +157,7 @@ def _give_way(patches: Patches) -> None:
 
         return prepare_trace
 
-    # Nothing else tells of a profiler that was prepared before we came.
+    # This is the only way to find a profiler that was prepared before our hooks were installed.
     _theirs.update(each for each in gc.get_referrers(profiler.profile) if type(each) is profiler.profile)
     patches.wrap(profiler.profile, "_prepare_trace", waiting_for_ours)
 
@@ -177,6 +183,6 @@ def _forget_other_threads() -> None:
 
 
 giving_way = SharedPatch(_give_way)
-"""Hold this while traces may begin."""
+"""While this is held, our trace ends whenever the program starts its own profiler."""
 
 at_fork(after_in_child=_forget_other_threads)

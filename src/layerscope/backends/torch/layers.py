@@ -27,8 +27,8 @@ _DEVICE_NOTE = (
     "times, save a trace with torch.profiler and open it with: layerscope report"
 )
 
-# A TorchScript function, whose own time is the interpreter's, as that between eager operators is Python's;
-# and a user's record_function.
+# The scopes of TorchScript functions and of the user's record_function. A function's self time is interpreter
+# overhead, like Python's time between eager operators.
 _NOT_OPERATORS = (2, 7)
 _ROW = np.dtype([(name, "i8") for name in ("start", "duration", "track", "key", "id")])
 _needs_values = lru_cache(maxsize=4096)(needs_values)

@@ -67,7 +67,9 @@ class Hooks:
 
 
 class WatchedModule(WatchedModel):
-    """It does not keep the module alive. Each profiled run has a trace of its own, so other code never pays.
+    """Records one module without keeping it alive.
+
+    Each profiled run has its own trace, so other code is not slowed.
 
     A trace is read at once: in the background, that would compete with the next run's operators for the GIL.
     """

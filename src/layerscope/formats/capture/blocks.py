@@ -105,9 +105,9 @@ def _decode_table(header: BlockHeader, body: memoryview) -> Table:
 
 
 def _pack_columns(table: Table) -> memoryview:
-    """Times become zigzag differences, and bytes of equal weight go together: both compress far better.
+    """Encode times as zigzag deltas and group the bytes by significance. Both improve compression.
 
-    It takes few NumPy calls, since after each a busy program keeps the GIL for 5 ms.
+    It makes few NumPy calls, because after each one a busy program may hold the GIL for 5 ms.
     """
     planes = _byte_planes(table).copy()
     for name, (_, offset, *_) in (table.dtype.fields or {}).items():

@@ -31,7 +31,8 @@ class CaptureWriter:
         """The rows in whole blocks so far, and the events that its Loss records count."""
         try:
             if not join:
-                # With a block at once, a file that is cut before this writer's end reads as incomplete.
+                # Write a first block now, so that a file truncated before this writer's end is reported as
+                # incomplete.
                 self._append(
                     blocks.file_header() + self._compress(blocks.encode_definitions(self._writer, []))
                 )

@@ -145,7 +145,10 @@ def _by_network(printouts: list[_Printout]) -> tuple[list[list[_Printout]], list
 
 
 def _runs(printout: _Printout) -> list[_Printout]:
-    """Nothing marks the end of an inference, but the tags of several repeat."""
+    """Split the events into inferences.
+
+    Nothing marks the end of one, so this looks for a repeating sequence of tags.
+    """
     tags = printout.tags
     for length in range(_SHORTEST_MODEL, len(tags) // 2 + 1):
         if len(tags) % length == 0 and tags[length:] == tags[:-length] and len(set(tags)) >= 2:

@@ -1,7 +1,7 @@
 """Finds which operator each XNNPACK kernel runs, from their order and kinds alone.
 
-XNNPACK keeps the operators' order, but fuses or drops some and adds kernels of its own. The cheapest edit
-from one list to the other tells which. Where several edits are equally cheap, all their answers are kept.
+XNNPACK keeps the operators' order, but fuses or drops some and adds kernels of its own. A minimum-cost
+alignment of the two lists matches them. If several alignments tie, all their matches are kept.
 """
 
 import re
@@ -118,7 +118,8 @@ def align(tags: Sequence[str], operators: Sequence[Node]) -> list[list[Node]]:
     before[0] = dropped
     for row, key in enumerate(keys):
         before[row + 1] = _next_row(before[row], matching[key], _addition_cost(key), dropped)
-    # The same from the other end, a row at a time. A match is in a best edit if the halves add up to one.
+    # Compute the same costs backwards, a row at a time. A match is in an optimal alignment if its forward and
+    # backward costs add up to the minimum.
     after = dropped = _running_sum(dropping[::-1])
     found = []
     for row, key in reversed(list(enumerate(keys))):

@@ -85,7 +85,7 @@ class DelegatedLayers:
         return self._known[key]
 
     def describe(self) -> dict[str, Any]:
-        """The fields of a Network that they give."""
+        """Return the Network fields that describe these layers."""
         position: dict[Node, int] = {kernel: at for at, kernel in enumerate(self._kernels)}
         layer_of = {operator: position[kernel] for kernel in self._kernels for operator in kernel.covers}
         pairs = [
@@ -182,7 +182,10 @@ def _attribute(graph: Graph, kernels: list[_Kernel], operators: Sequence[Node]) 
 
 
 def _work(kernel: _Kernel) -> Work:
-    """Where it may be running any of several operators, only a figure on which they agree is known."""
+    """Return a kernel's work.
+
+    If it has several candidate operators, a figure is known only where they all agree.
+    """
     if not kernel.candidates:
         return Work(None if alignment.may_multiply(kernel.op) else 0, None)
     macs, sizes = map(set, zip(*map(kernel.graph.work, kernel.candidates), strict=True))

@@ -90,7 +90,7 @@ def _subgraph(model: Any, subgraph: Any) -> Subgraph:
         inputs, outputs = _keys(each.inputs), _keys(each.outputs)
         if inputs and op not in _NEVER_CONSTANT and constants.issuperset(filter(None, inputs)):
             constants.update(outputs)
-        # Operators have no names, so each goes by that of its first output.
+        # Operators have no names, so each is named after its first output.
         name = (tensors[outputs[0]].name if outputs else "") or f"{builtin}_{index}"
         kind = kind_of(op, each.builtinOptions, custom=builtin == "CUSTOM")
         nodes.append(Node(name=name, op=op, kind=kind, inputs=inputs, outputs=outputs))

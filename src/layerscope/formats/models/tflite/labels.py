@@ -37,5 +37,5 @@ def _nodes(name: str) -> list[str]:
 
 
 def _stem(node: str) -> str:
-    """A number at the end of a joined name only keeps it apart from others."""
+    """Remove a trailing number, which the converter adds only to make a name unique."""
     return node.rstrip(digits)

@@ -69,7 +69,10 @@ def _read_methods(model: Path, *, is_etrecord: bool) -> Sequence[Method]:
 
 
 def _by_method(groups: list[LikeRuns]) -> list[list[LikeRuns]]:
-    """The file does not say which method ran. Runs are of one method if no instruction of theirs differs."""
+    """Group runs by method.
+
+    The file does not name it, so runs whose instructions agree are taken to be one method.
+    """
     methods: list[tuple[dict[int, list[str]], list[LikeRuns]]] = []
     for runs in groups:
         own: dict[int, list[str]] = {}

@@ -36,7 +36,7 @@ class LikeRuns:
 
 
 def is_etdump(head: bytes) -> bool:
-    """The runtime writes the size first."""
+    """Whether `head` starts an ETDump, which the runtime writes with a size prefix."""
     return _IDENTIFIER in (head[4:8], head[8:12])
 
 

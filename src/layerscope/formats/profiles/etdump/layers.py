@@ -24,7 +24,10 @@ _XNNPACK_ROUNDING = 1000
 
 
 def fits(method: Method, steps: Sequence[Step]) -> bool:
-    """Whether these can be its steps. Lowering replaces a few operators, so not every name has to match."""
+    """Whether these steps can come from the method.
+
+    Lowering replaces a few operators, so not every name has to match.
+    """
     calls = {each.instruction: each.name for each in steps if not each.in_delegate}
     if any((name == DELEGATE_CALL) != (number in method.delegates) for number, name in calls.items()):
         return False
@@ -42,7 +45,7 @@ class MethodLayers:
         self._notes = {} if any(node.name for node in self._method.graph.nodes) else {_NO_NAMES: None}
 
     def describe(self) -> dict[str, Any]:
-        """The fields of a Network that they give."""
+        """Return the Network fields that describe these layers."""
         fields = self._layers.describe()
         method = self._method
         if not method.graph.nodes or not all(map(method.nodes_of.get, method.delegates)):
@@ -102,7 +105,7 @@ class MethodLayers:
 
 
 def _stand_in(step: Step, nodes: Sequence[Node]) -> Node:
-    """For an operator that is not in the graph. Its shapes are unknown."""
+    """A placeholder node, with unknown shapes, for an operator that is not in the graph."""
     node = make_node("aten", step.name, (), ())
     if nodes:
         node.name, node.module = nodes[0].name, nodes[0].module

@@ -159,7 +159,10 @@ class EventReader:
                 self.load_ns = (self.load_ns or 0) + event.dur * 1000
 
     def _add_kernel(self, event: Event, stream: str) -> None:
-        """It follows its node's event. In the first versions it came before that, after the node's fence."""
+        """Add a GPU kernel.
+
+        It is listed after its node's event or, in early versions, after the node's fence.
+        """
         beside = len(self._rows) // 4 - (self._fenced_at != len(self._rows))
         kind = _KernelKind(event.name, stream, event.args.op_name, event.args.parent_name)
         number = self._kernel_kinds.setdefault(kind, len(self._kernel_kinds))
@@ -189,7 +192,8 @@ class EventReader:
     ) -> Kernels:
         kernels, kinds = np.frombuffer(self._kernel_rows, np.int64).reshape(-1, 4), list(self._kernel_kinds)
         self._kernel_rows, self._kernel_kinds, self._fenced_at = array("q"), {}, -1
-        if not kinds:  # `record` reads each run by itself, and the rest would be a third of its cost.
+        # Return early. `record` reads each run separately, and the code below would be a third of that cost.
+        if not kinds:
             none = kernels[:, 0]
             return Kernels(none, none, none, none, none, none, [], [])
         beside, kind = kernels[:, 2], kernels[:, 3]

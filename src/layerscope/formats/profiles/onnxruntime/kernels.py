@@ -30,7 +30,7 @@ def with_kernels(network: Network, profile: ParsedProfile) -> Iterator[Item]:
     launched, layer = execution != NO_NODE, np.zeros(len(execution), np.int64)
     inference[launched] = executions["inference"][execution[launched]]
     layer[launched] = executions["layer"][execution[launched]]
-    # What runs outside any inference, such as the upload of the weights, is no layer.
+    # Device work outside any inference, such as uploading the weights, is not counted as a layer.
     alone = ~launched & (inference != NO_INFERENCE)
     labels, own = np.unique(kernels.label[alone], return_inverse=True)
     layer[alone] = len(network.layers) + own

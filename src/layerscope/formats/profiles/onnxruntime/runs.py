@@ -39,7 +39,10 @@ def latest_around(nodes: Column, runs: Column, among: Column) -> Column:
 
 
 def _one_each(calls: Column, runs: Column, served: set[int]) -> Column:
-    """A run calls an outermost node once, so each call goes to the first to end of those that still wait."""
+    """Assign calls to concurrent runs.
+
+    A run calls a top-level node once, so each call goes to the earliest-ending run that has no such call yet.
+    """
     result = np.full(len(calls), NO_INFERENCE)
     order = np.argsort(calls[:, 0], kind="stable")
     begun = np.searchsorted(runs[:, 0], calls[order, 0], "right").tolist()
@@ -53,6 +56,6 @@ def _one_each(calls: Column, runs: Column, served: set[int]) -> Column:
         seen = count
         del waiting[: bisect.bisect_left(waiting, (start,))]
         if waiting:
-            # Times are rounded apart, so a node can seem to outlast its run.
+            # Times are rounded separately, so a node can appear to end after its run.
             result[call] = waiting.pop(min(bisect.bisect_left(waiting, (end - 1,)), len(waiting) - 1))[1]
     return result

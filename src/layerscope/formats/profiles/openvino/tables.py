@@ -129,7 +129,7 @@ def log_tables(source: Source) -> list[CounterTable]:
     """What -pc prints. Before 2022.2 its times were microseconds."""
     tables: list[CounterTable] = []
     lines = source.text().split("\n")
-    # A row starts with a name, so only a table's total shows what a logger put before it.
+    # A row starts with an arbitrary name, so a logger's prefix can be identified only from the total line.
     total = next(filter(None, map(_LOG_TOTAL.search, lines)), None)
     without_prefix = prefix_remover(total.string[: total.start()] if total else "")
     for number, line in enumerate(map(without_prefix, lines), 1):

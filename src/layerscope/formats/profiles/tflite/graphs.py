@@ -24,7 +24,7 @@ _Timed = tuple[Layer, LayerAverage]
 
 
 class _Spent(NamedTuple):
-    """A table's time over all runs."""
+    """The time of one table, summed over all runs."""
 
     whole_ns: float
     control_flow_ns: float
@@ -47,7 +47,9 @@ class Graph:
         self._held_ns = 0.0
 
     def holds(self, subgraph: Section, spent: _Spent) -> bool:
-        """Whether its control-flow nodes took long enough to have run the subgraph, beside the others."""
+        """Whether its control-flow nodes took long enough to have run this subgraph as well as those already
+        assigned.
+        """
         if not (self._room_ns and subgraph.runs and self.entry.runs):
             return bool(self._room_ns)
         needed_ns = max(self._held_ns + spent.whole_ns - spent.control_flow_ns, spent.whole_ns)
@@ -73,7 +75,7 @@ class Graph:
             if owners[at].kind == "delegate" or layer.parameters.get("node type") == _KERNEL
         ]
         delegates = [at for at, (layer, _) in enumerate(rows) if _is_delegate_node(layer.op, layer.name)]
-        # Whole subgraphs are compared with their holders before kernels are taken out of either.
+        # Compare subgraphs with their control-flow nodes before subtracting kernel times from either.
         body_ns = _summed(rows, bodies)
         if kernels and (delegate_ns := _summed(rows, delegates)):
             if run_ns and (listed_twice := _summed(rows, [at for at in kernels if owners[at] is self.entry])):
@@ -93,7 +95,7 @@ class Graph:
 
 
 def entry_graphs(sections: list[Section]) -> list[Graph]:
-    """The file lists every subgraph alike. One that no control-flow node can hold was invoked on its own."""
+    """Find the subgraphs that the benchmark invoked directly: those that fit inside no control-flow node."""
     graphs: list[Graph] = []
     for section in sections:
         spent = _Spent.of(section)
@@ -120,7 +122,7 @@ def _control_flow(rows: list[_Timed]) -> list[int]:
 def _timed_layers(section: Section, entry: Section) -> list[_Timed]:
     """Per run of `entry`. A subgraph's own table is per run in which it was entered."""
     scale = section.runs / entry.runs if section.runs and entry.runs else 1.0
-    uncounted = not any(row.calls for row in section.rows)  # As in every file of 2018.
+    uncounted = not any(row.calls for row in section.rows)  # Files from 2018 have no call counts.
     rows = []
     for row in section.rows:
         if section.listing == "by type":
@@ -180,7 +182,7 @@ def _scale(rows: list[_Timed], positions: list[int], factor: float) -> None:
 
 
 def _take_out(rows: list[_Timed], outer: list[int], inner_ns: float, what: str) -> list[str]:
-    """Leave the outer nodes their self time. Returns the notes."""
+    """Subtract inner time from the outer nodes, leaving their self time. Returns notes for the report."""
     if not (inner_ns and (outer_ns := _summed(rows, outer))):
         return []
     _scale(rows, outer, max(1 - inner_ns / outer_ns, 0))

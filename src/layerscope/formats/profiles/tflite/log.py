@@ -129,7 +129,7 @@ class LogReader:
             self._current().settings[str(setting.lastgroup)] = setting[str(setting.lastgroup)]
 
     def _current(self) -> Benchmark:
-        """The benchmark that is being set up: one that has its results is over."""
+        """Return the benchmark that is being read. A new one starts once the last has its results."""
         if any(section.kind == "primary" for section in self._benchmarks[-1].sections):
             self._benchmarks.append(Benchmark())
         return self._benchmarks[-1]
@@ -174,7 +174,10 @@ class LogReader:
 
 
 def _splitter(header: str, named: bool) -> Callable[[str], dict[str, str]]:
-    """From a line to its cells, or to nothing if it is no row of the table."""
+    """Return a function that splits a line into cells.
+
+    It returns nothing for a line that is not a table row.
+    """
     start = found.start() if (found := HEADER.search(header)) else 0
     without_prefix = prefix_remover(header[:start])
     if re.search(r"\]\s+\[", header[start:]):

@@ -55,7 +55,7 @@ class Event(Struct, gc=False):
     name: str = ""
     pid: int | str = ""
     tid: int | str = ""
-    # A float cannot hold the nanoseconds of a date.
+    # A float cannot hold a Unix timestamp to the nanosecond.
     ts: Decimal | None = None
     dur: Decimal | None = None
     args: Arguments | None = None

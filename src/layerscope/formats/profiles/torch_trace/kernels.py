@@ -7,7 +7,9 @@ from layerscope.formats.profiles.torch_trace.operators import enclosing
 from layerscope.records.lookup import NOT_FOUND, Column, find
 
 CPU_WORK_NS = 20_000
-"""Shorter calls that use no device are taken for dispatch, views and allocation, which a device hides."""
+"""Shorter calls that use no device are assumed to be dispatch, views or allocation, which overlap with device
+work.
+"""
 
 
 def launchers(kernels: Column, launches: Column, operators: Column) -> tuple[Column, Column]:

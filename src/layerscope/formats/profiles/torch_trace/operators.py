@@ -44,7 +44,9 @@ class Operators:
         )
 
     def _work(self) -> tuple[Column, Column]:
-        """A product is counted once, and booked to the innermost operators, which spend its time."""
+        """Count each matrix product or convolution once, and assign it to the innermost operators, which take
+        its time.
+        """
         works = np.array([work_of(call) for call in self.calls], np.float64)
         macs, touched, is_product, is_counted = (works[self.call, at] for at in range(len(Work._fields)))
         is_product, is_counted = is_product > 0, is_counted > 0
@@ -66,7 +68,7 @@ class Operators:
 def enclosing(start: Column, duration: Column, track: Column) -> Column:
     """For each event, the innermost one of its track during which it starts, or NO_PARENT.
 
-    Only the start decides: Kineto rounds starts and durations apart, so a child can outlast its parent.
+    Only the start decides: Kineto rounds starts and durations separately, so a child can outlast its parent.
     """
     order = np.lexsort((-duration, start, track))
     begin, end = start[order], (start + duration)[order]

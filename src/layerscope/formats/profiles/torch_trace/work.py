@@ -53,7 +53,10 @@ def needs_values(name: str) -> bool:
 
 
 def work_of(call: Call) -> Work:
-    """NaN where unknown. An operator that only passes its work on has none of its own."""
+    """Return a call's MACs and bytes, NaN where unknown.
+
+    An operator that only calls others has none of its own.
+    """
     kernel = _kernel(call.name)
     is_product = bool(_PRODUCT_NAME.search(call.name))
     is_known = call.name.startswith(("aten::", "prim::", "quantized::")) or call.name in _BOOKKEEPING
@@ -94,7 +97,7 @@ def _per_axis(value: Sequence[int], axes: int) -> list[int]:
 
 
 def _slid(sizes: Shape, *window: Sequence[int], rounded: Callable[[float], int] = floor) -> list[int]:
-    """The positions of a window that has a size, a stride, a padding and a dilation."""
+    """Count the positions of a sliding window, given its size, stride, padding and dilation."""
     axes = zip(sizes, *(_per_axis(each, len(sizes)) for each in window), strict=True)
     return [
         rounded((size + 2 * pad - gap * (span - 1) - 1) / step) + 1 for size, span, step, pad, gap in axes

@@ -36,7 +36,7 @@ _Milliseconds = Annotated[float, Meta(ge=0, le=1e12)] | None
 
 
 class _Row(Struct, rename="camel"):
-    """The first holds the count alone."""
+    """A row of the JSON profile. The first row holds only the count."""
 
     count: Annotated[int, Meta(ge=0, le=1 << 53)] | None = None
     name: str | None = None
@@ -79,7 +79,7 @@ def _read(source: Source) -> CaptureData:
 
 
 def _average(calls: Sequence[_Row], count: int | None) -> LayerAverage:
-    # The total goes first: old versions and the logged table round the average coarsely.
+    # Prefer the total: old versions and the logged table round the average coarsely.
     means = [row.time_ms / count if count and row.time_ms is not None else row.average_ms for row in calls]
     median = calls[0].median_ms if len(calls) == 1 else None
     return LayerAverage(
