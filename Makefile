@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment. Only Python, make and a C compiler are needed.
 PYTHON ?= python3
 
-.PHONY: demo check test lint bench
+.PHONY: demo check test test-platforms lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/layerscope demo
@@ -13,6 +13,11 @@ check: lint
 # A file stays on one worker: the tests of real Arm NN share the one socket that it connects to.
 test: .venv/installed
 	.venv/bin/pytest --numprocesses 2 --dist loadfile
+
+# Windows under Wine, Arm under QEMU, and Linux with the calls that macOS lacks taken away.
+test-platforms: .venv/installed
+	.ci/other-platforms
+	CI=true .venv/bin/pytest tests/emulated
 
 lint: .venv/installed
 	.venv/bin/ruff check .

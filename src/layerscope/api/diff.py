@@ -22,6 +22,7 @@ from layerscope.formats.wording import plural
 from layerscope.measure.compare import Subject, gather_evidence, with_resident_memory
 from layerscope.measure.resources import parse_skip
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, no_progress
+from layerscope.platforms.cores import choose_cores, spell_cores
 from layerscope.records.capture_data import CaptureData
 from layerscope.reports.diff import DiffReport, as_dict, render
 from layerscope.reports.view import ViewOptions, default_grouping
@@ -102,6 +103,7 @@ def diff(
     *,
     engine: str | Sequence[str | None] | None = None,
     threads: int | Sequence[int | None] | None = None,
+    cpus: str | Sequence[str | None] | None = None,
     options: Options | Sequence[Options | None] | None = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -119,7 +121,7 @@ def diff(
 ) -> Diff:
     """Compare B with A. Each is a model, a Capture, or the path of a capture or another tool's profile.
 
-    `engine`, `threads` and `options` take one value for both sides, or a pair. With a pair, B may be left
+    `engine`, `threads`, `cpus` and `options` take one value for both sides, or a pair. Then B may be left
     out. The result has a `gate` if any limit is given: `fail_above` ("5%") on the slowdown, `budget` ("33ms")
     on B's p95 latency, or `min_cosine` (0.99) on the outputs. The rest are as in `run`.
     """
@@ -135,13 +137,14 @@ def diff(
     settings = {
         "engine": _pair("engine", engine),
         "threads": _pair("threads", threads),
+        "cores": tuple(map(choose_cores, _pair("cpus", cpus))),
         "options": _pair("options", options),
     }
     varied = [name for name, (first, second) in settings.items() if first != second]
     given = (a, a if b is None else b)
     saved = [_data(each) for each in given]
     if b is None and (
-        saved[0] or not any(isinstance(each, tuple | list) for each in (engine, threads, options))
+        saved[0] or not any(isinstance(each, tuple | list) for each in (engine, threads, cpus, options))
     ):
         raise UsageError(
             "There is nothing to compare with. Give a second model or profile, or one model and a pair of "
@@ -149,7 +152,7 @@ def diff(
         )
     has_lengths = prompt_tokens is not None or new_tokens is not None
     if all(saved) and (
-        has_lengths or engine or threads or options or dims or shapes or inputs is not None or seconds
+        has_lengths or engine or threads or cpus or options or dims or shapes or inputs is not None or seconds
     ):
         raise UsageError(
             "Both sides are saved, so nothing is run. Leave out the engine, thread, input and time options."
@@ -212,6 +215,8 @@ def _names(*sides: Any) -> list[str]:
 def _spell(setting: str, value: Any) -> str:
     if not value:
         return f"default {setting}"
+    if setting == "cores":
+        return f"cores {spell_cores(value)}"
     if setting == "options":
         return " ".join(f"{key}={each}" for key, each in value.items())
     return plural(value, "thread") if setting == "threads" else str(value)

@@ -13,6 +13,7 @@ from layerscope.errors import UsageError
 from layerscope.formats.output import PathLike, refuse_to_overwrite
 from layerscope.measure.resources import measure_resources, parse_skip
 from layerscope.measure.run import ModelSetup, Progress, RunPlan, measure_model, no_progress
+from layerscope.platforms.cores import choose_cores
 from layerscope.runtime.inputs import requests_for
 from layerscope.runtime.loading import with_generation
 
@@ -27,6 +28,7 @@ def run(
     warmup: Warmup = "auto",
     rate: float | None = None,
     threads: int | None = None,
+    cpus: str | None = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Any = None,
@@ -58,7 +60,14 @@ def run(
             "A rate is kept on one input shape. Give each dimension one size, and for a language model "
             "give its lengths with --dim."
         )
-    setup = ModelSetup(model=model, engine=engine, threads=threads, options=options or {}, inputs=requests)
+    setup = ModelSetup(
+        model=model,
+        cores=choose_cores(cpus),
+        engine=engine,
+        threads=threads,
+        options=options or {},
+        inputs=requests,
+    )
     plan = RunPlan(runs=runs, seconds=seconds, warmup=warmup, rate=rate)
     host = as_connect(connect, wait=RUN_WAIT_SECONDS)
     resources = partial(measure_resources, setup=setup, skip=parse_skip(skip), progress=progress)

@@ -16,6 +16,7 @@ from layerscope.measure.run import Progress, RunPlan, no_progress
 from layerscope.measure.tuning.choices import engines_for, thread_counts
 from layerscope.measure.tuning.job import Job
 from layerscope.measure.tuning.tune import tune_model
+from layerscope.platforms.cores import choose_cores, keeping_to
 from layerscope.reports.json import as_plain
 from layerscope.reports.tuning import render
 from layerscope.reports.view import ViewOptions
@@ -77,6 +78,7 @@ def tune(
     *,
     engine: str | Sequence[str] | None = None,
     threads: int | Sequence[int] | None = None,
+    cpus: str | None = None,
     options: Mapping[str, str] | None = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -110,11 +112,16 @@ def tune(
     if others:
         raise UsageError("The best settings depend on the input shape. Give each dimension one size.")
     machine = describe_machine()
-    cores = min(machine.cores or 1, math.ceil(machine.cpu_quota or machine.cores or 1))
+    chosen = choose_cores(cpus)
+    usable = len(chosen) if chosen else machine.cores or 1
+    cores = min(usable, math.ceil(machine.cpu_quota or usable))
+    counts = thread_counts(cores)
+    if chosen:  # An engine's default counts all the machine's cores, and ONNX Runtime's would use them.
+        counts = list(dict.fromkeys([cores, *counts[1:]]))
     job = Job(
         model=model,
         engines=_engines(model, engine),
-        threads=thread_counts(cores) if threads is None else _threads(threads),
+        threads=counts if threads is None else _threads(threads),
         options={key: str(value) for key, value in (options or {}).items()},
         request=request,
         goal=_goal(goal, rate),
@@ -124,7 +131,7 @@ def tune(
         seconds=RunPlan(seconds=seconds).seconds or DEFAULT_SECONDS,
         cores=cores,
     )
-    with replacing(saved_as) if saved_as else nullcontext() as draft:
+    with keeping_to(chosen), replacing(saved_as) if saved_as else nullcontext() as draft:
         return Tuning(tune_model(job, progress, draft=draft, saved_as=saved_as))
 
 

@@ -138,7 +138,11 @@ generation_options = together(
     ),
 )
 
+CPUS_HELP = "Run only on these cores, such as 4-7, big or little."
+cpus_option = click.option("--cpus", metavar="LIST", help=CPUS_HELP)
+
 measuring_options = together(
+    cpus_option,
     click.option(
         "--runs", type=click.IntRange(min=1), metavar="N", help="Make N profiled runs and N plain ones."
     ),

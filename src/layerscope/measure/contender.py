@@ -16,6 +16,7 @@ from layerscope.measure.core_waits import CoreWaits
 from layerscope.measure.run import ModelSetup
 from layerscope.measure.warming import NEVER_COLD_SECONDS, settle, warm_up
 from layerscope.platforms.clock import monotonic
+from layerscope.platforms.cores import keeping_to
 from layerscope.records.capture_data import CaptureBuilder
 from layerscope.records.network import ProfilerCost
 from layerscope.records.steadiness import count_warmup
@@ -43,6 +44,7 @@ class Contender:
 
     def load(self, setup: ModelSetup, sha256: str | None = None) -> tuple[str, str | None]:
         """Return what the profiler's cost depends on, and the file's hash, to save working it out again."""
+        self._loaded.enter_context(keeping_to(setup.cores))
         with ExitStack() as stack:
             if sha256 and isinstance(setup.model, str | Path):
                 KNOWN_SHA256[Path(setup.model)] = sha256

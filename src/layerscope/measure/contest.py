@@ -52,6 +52,11 @@ def measure_in_turn(contest: Contest, progress: Progress) -> Evidence:
             return _measure(contest, lambda label: ProcessWorker(fork_server, label, warned), progress)
     except NotPortableError as error:
         log.debug("A model cannot be passed on: %s", error)
+        if contest.setups[0].cores != contest.setups[1].cores:
+            raise UsageError(
+                "Each side needs a process of its own to have its own cores, and a model cannot be passed "
+                "to one. Define its class in a module that can be imported."
+            ) from error
         evidence = _measure(contest, lambda label: LocalWorker(), progress)
         evidence.warnings.append(
             "A model cannot be passed to another process, so all rounds ran in this one and the "

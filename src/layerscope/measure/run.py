@@ -18,6 +18,7 @@ from layerscope.measure.generating import Generator
 from layerscope.measure.pacing import check_rate
 from layerscope.measure.warming import warm_up
 from layerscope.platforms.clock import monotonic
+from layerscope.platforms.cores import Cores, keeping_to
 from layerscope.records.capture_data import CaptureBuilder, CaptureData, Item
 from layerscope.records.definitions import Note
 from layerscope.runtime.inputs import InputRequest
@@ -53,10 +54,14 @@ class ModelSetup:
     options: Mapping[str, str] = field(default_factory=dict)
     inputs: Sequence[InputRequest] = (InputRequest(),)
     """One for each input shape to measure."""
+    cores: Cores | None = None
+    """The only ones to run on."""
 
     @property
     def load_arguments(self) -> dict[str, Any]:
-        return {"model": self.model, "engine": self.engine, "threads": self.threads, "options": self.options}
+        # Left to itself, ONNX Runtime starts a thread for each core of the machine, and moves it there.
+        threads = len(self.cores) if self.cores and self.threads is None else self.threads
+        return {"model": self.model, "engine": self.engine, "threads": threads, "options": self.options}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +113,7 @@ def measure_model(
     `afterwards` is given the network and the inputs that it was timed on, once the counters have stopped.
     """
     memory = MemorySink()
-    with replacing(output, capture=True) if output else nullcontext() as draft:
+    with keeping_to(setup.cores), replacing(output, capture=True) if output else nullcontext() as draft:
         with unwatched, Runtime(draft, sinks=[memory], connector=connector_for(connect)) as runtime:
             progress("Loading", None)
             network = runtime.load(**setup.load_arguments)

@@ -43,13 +43,24 @@ class PerfEvent(NamedTuple):
     config: int
 
 
+def cache_misses_counted(machine: str) -> str:
+    """The kernel's Arm drivers map the generic event to L1D_CACHE_REFILL."""
+    return (
+        "Level-1 data cache misses" if machine.startswith(("aarch64", "arm")) else "Last-level cache misses"
+    )
+
+
 HARDWARE_EVENTS = (
     PerfEvent("Cycles", "cycles", "CPU cycles", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES),
     PerfEvent(
         "Instructions", "instructions", "Instructions retired", PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS
     ),
     PerfEvent(
-        "Cache misses", "misses", "Last-level cache misses", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CACHE_MISSES
+        "Cache misses",
+        "misses",
+        cache_misses_counted(platform.machine()),
+        PERF_TYPE_HARDWARE,
+        PERF_COUNT_HW_CACHE_MISSES,
     ),
 )
 

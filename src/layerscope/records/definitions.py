@@ -12,6 +12,8 @@ class Machine(Stored, frozen=True, kw_only=True, tag="machine"):
     architecture: str | None = None
     cores: int | None = None
     """Logical cores that the process was allowed to use."""
+    core_kinds: dict[str, tuple[int, ...]] = {}
+    """Which of them are big, mid and little, on a machine whose cores differ."""
     cpu_quota: float | None = None
     """The cores' worth of time that its container allows, if there is such a limit."""
     memory_bytes: int | None = None

@@ -1,4 +1,4 @@
-"""Spans and samples, as NumPy record arrays. Times are nanoseconds of `time.monotonic_ns`."""
+"""Spans and samples, as NumPy record arrays. Times are nanoseconds of `time.perf_counter_ns`."""
 
 from typing import Any
 
@@ -86,7 +86,7 @@ def make_table(dtype: np.dtype[np.void], **columns: ArrayLike) -> Table:
 def make_executions(**columns: ArrayLike) -> Table:
     """A table of layer calls, from columns or scalars.
 
-    Give `start` and `duration` in nanoseconds of `time.monotonic_ns`, `track` (the native thread id), `layer`
+    Give `start` and `duration` in nanoseconds of `time.perf_counter_ns`, `track` (the native thread id), `layer`
     (a position in the network's layers) and `inference`. `macs`, `bytes` and `self_time` are optional.
     """
     return make_table(EXECUTIONS, **columns)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from layerscope.analysis.summary import CounterSummary, Summary
-from layerscope.formats.wording import quantity
+from layerscope.formats.wording import percent, quantity
 from layerscope.records import system_counters as system
 from layerscope.records.directory import RUNTIME_CATEGORY
 from layerscope.reports.document import Column, Element, Facts, Grid, Row
@@ -18,6 +18,7 @@ _PAIRS = {
     system.VOLUNTARY_SWITCHES: ("Context switches", "voluntary"),
     system.INVOLUNTARY_SWITCHES: ("Context switches", "involuntary"),
 }
+_CORE_KINDS = {name: kind for kind, name in system.TIME_ON_CORES.items()}
 
 
 @dataclass(frozen=True)
@@ -108,9 +109,16 @@ def _cells(counter: _Folded, *, qualified: bool) -> list[str]:
 
 def _system_lines(counters: list[_Folded]) -> list[tuple[str, str]]:
     lines: dict[str, list[str]] = defaultdict(list)
+    on_cores = sum(each.total or 0 for each in counters if each.first.name in _CORE_KINDS)
     for counter in counters:
         name = counter.first.name
-        if name in _PAIRS:
+        if name in _CORE_KINDS:
+            if counter.total:
+                lines["Ran on"].append(f"{_CORE_KINDS[name]} cores {percent(counter.total / on_cores)}")
+        elif name in (system.UNDER_VOLTAGE, system.THROTTLED):
+            share = counter.levels[1] / 100
+            lines[name].append(f"{percent(share)} of the time" if share else "never")
+        elif name in _PAIRS:
             label, word = _PAIRS[name]
             lines[label].append(f"{quantity(counter.total)} {word}")
         elif name.startswith(f"{system.ENERGY} "):

@@ -62,9 +62,14 @@ def describe_engine(network: NetworkSummary, machine: Machine | None) -> str:
         " ".join(filter(None, (network.engine, network.engine_version))),
         plural(network.threads, "thread") if network.threads else None,
         machine and machine.cpu,
-        machine and machine.cores and plural(machine.cores, "core"),
+        machine and _cores(machine),
     ]
     return ", ".join(str(part) for part in parts if part)
+
+
+def _cores(machine: Machine) -> str | None:
+    kinds = [plural(len(cores), f"{kind} core") for kind, cores in machine.core_kinds.items()]
+    return " and ".join(kinds) or (plural(machine.cores, "core") if machine.cores else None)
 
 
 def network_facts(network: NetworkSummary) -> list[tuple[str, str]]:

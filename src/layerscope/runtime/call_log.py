@@ -19,7 +19,7 @@ class LayerCall:
     name: str
     duration_ns: int
     start_ns: int | None = None
-    """Of `time.monotonic_ns`. Without it, the call is laid at the end of the one before."""
+    """Of `time.perf_counter_ns`. Without it, the call is laid at the end of the one before."""
     op: str | None = None
     macs: float | None = None
     bytes: float | None = None
@@ -50,7 +50,7 @@ class CallLog:
             if not start_ns <= own_start <= own_start + call.duration_ns <= end_ns:
                 raise ModelError(
                     f"The backend gave {call}, which does not fit in its run, from {start_ns} to {end_ns}. "
-                    "Give nanoseconds of time.monotonic_ns."
+                    "Give nanoseconds of time.perf_counter_ns."
                 )
             start = end if call.start_ns is None else int(call.start_ns)
             end = start + int(call.duration_ns)

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import psutil
 
-from layerscope.platforms.cores import allowed_cores
+from layerscope.platforms.cores import allowed_cores, allowed_kinds, processor_name
 from layerscope.records.definitions import Machine
 
 
 def describe_machine() -> Machine:
     return Machine(
         host=platform.node(),
-        cpu=_cpu_name(),
+        cpu=processor_name(),
         architecture=platform.machine(),
         cores=len(allowed_cores()),
+        core_kinds={kind: tuple(sorted(cores)) for kind, cores in allowed_kinds().items()},
         cpu_quota=cpu_quota(),
         memory_bytes=psutil.virtual_memory().total,
         system=f"{platform.system()} {platform.release()}",
@@ -50,10 +51,3 @@ def _read(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except OSError:
         return ""
-
-
-def _cpu_name() -> str | None:
-    lines = _read(Path("/proc/cpuinfo")).splitlines()
-    fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    # Arm boards have no "model name".
-    return fields.get("model name") or fields.get("Model") or fields.get("Hardware")

@@ -109,7 +109,7 @@ class BackendProfiling:
         return [CounterStatus(self._counters.ids[uid], uid, True, period_us) for uid in uids]
 
     def report(self, values: Mapping[int, float], time_ns: int | None = None) -> None:
-        """Report values by local id, asked or not. `time_ns` is of `time.monotonic_ns`, by default now."""
+        """Report values by local id, asked or not. `time_ns` is of `time.perf_counter_ns`, or now."""
         by_uid = self._counters.by_uid(values)
         if self.enabled:
             self._router.post(_checked_time(time_ns), by_uid)
@@ -169,5 +169,5 @@ def _guid(value: int | None) -> int:
 
 def _checked_time(time_ns: int | None) -> int:
     if time_ns is not None and not 0 <= time_ns < 1 << 63:
-        raise UsageError(f"The time {time_ns} is out of range. Give nanoseconds of time.monotonic_ns().")
+        raise UsageError(f"The time {time_ns} is out of range. Give nanoseconds of time.perf_counter_ns.")
     return monotonic_ns() if time_ns is None else int(time_ns)

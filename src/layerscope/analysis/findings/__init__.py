@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from layerscope.analysis.findings import (
     blocks,
+    boards,
     devices,
     generation,
     layers,
@@ -62,7 +63,13 @@ _SAYS_MORE_THAN = {
     "prompt-logits": "dominant-layer",
     "token-outside-model": "outside-models",
 }
-CAPTURE_RULES = (outside_models.outside_models, resources.memory_growth, trust.lost_events)
+CAPTURE_RULES = (
+    boards.throttled,
+    boards.little_cores,
+    outside_models.outside_models,
+    resources.memory_growth,
+    trust.lost_events,
+)
 
 
 def find(capture: CaptureData, summary: Summary, analyses: Sequence[NetworkAnalysis]) -> list[Finding]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from layerscope.attach.control_folder import OwnPart
-from layerscope.backends.system import sensors
+from layerscope.backends.system import boards, sensors
 from layerscope.backends.system.process import CoreLoad, ResidentMemory, Usage
 from layerscope.backends.system.source import UNKNOWN, Source
 from layerscope.errors import LayerscopeError
@@ -141,6 +141,7 @@ class NativeCounters:
             sensors.Frequency,
             sensors.Temperature,
             sensors.Energy,
+            boards.PiFirmware,
         ]
         for kind in kinds:
             with suppress(OSError, LayerscopeError):

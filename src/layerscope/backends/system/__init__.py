@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from layerscope.backends.system import sensors
+from layerscope.backends.system import boards, sensors
 from layerscope.backends.system.perf import ThreadEvents
 from layerscope.backends.system.portable import PortableLoad, PortableMemory
 from layerscope.backends.system.process import CoreLoad, ResidentMemory, Usage
@@ -42,7 +42,9 @@ class SystemBackend(Backend):
             names.CPU_FREQUENCY: partial(sensors.Frequency, root),
             names.TEMPERATURE: partial(sensors.Temperature, root),
             names.ENERGY: partial(sensors.Energy, root),
-            **{event.name: partial(ThreadEvents, event) for event in perf_events},
+            "Time on big and little cores": partial(boards.TimeByCoreKind, root),
+            "Throttling and under-voltage": partial(boards.PiFirmware, root),
+            **{event.name: partial(ThreadEvents, event, root) for event in perf_events},
         }
         if not LINUX:
             self._finders = {

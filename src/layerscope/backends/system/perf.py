@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 from layerscope.backends.system.source import UNKNOWN, Register, Source, UnavailableError
+from layerscope.platforms.cores import allowed_kinds
 from layerscope.platforms.files import open_file_limit
-from layerscope.profiler.perf_events import Count, PerfCounter, PerfEvent
+from layerscope.profiler.perf_events import PERF_TYPE_HARDWARE, Count, PerfCounter, PerfEvent
 from layerscope.service.threads import own_threads
 
 # Each event takes a descriptor for each thread, and the program must not run short of them.
@@ -16,8 +18,13 @@ _MOST_OF_THE_FILE_LIMIT = 1 / 8
 class ThreadEvents(Source):
     """Each thread that exists gets a counter, which the threads that it starts later inherit."""
 
-    def __init__(self, event: PerfEvent) -> None:
+    def __init__(self, event: PerfEvent, root: Path) -> None:
         self._event = event
+        if event.type == PERF_TYPE_HARDWARE and len(allowed_kinds(root)) > 1:
+            # The kernel ties the event to one kind, and the rest would be scaled up from that kind's rate.
+            raise UnavailableError(
+                "Big and little cores count apart. Keep the process to one kind, with --cpus or taskset."
+            )
         PerfCounter(event).close()
         _threads()
 

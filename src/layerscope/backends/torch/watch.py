@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Hashable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -77,8 +78,8 @@ class WatchedModule(WatchedModel):
     scope_name = OWN_SCOPE
 
     def __init__(self, watcher: Watcher, module: Any) -> None:
-        weight = next(module.parameters(), None)
-        device = "cpu" if weight is None else weight.device.type
+        devices = (each.device.type for each in chain(module.parameters(), module.buffers()))
+        device = next((each for each in devices if each != "cpu"), "cpu")
         self._book, self._parameters = LayerBook(device, repeats_inputs=False), parameters_of(module)
         if device != "cpu":
             self._book.add_note(

@@ -10,6 +10,7 @@ from layerscope.analysis.shape_groups import Phase
 from layerscope.api.diff import diff
 from layerscope.cli import tell
 from layerscope.cli.options import (
+    CPUS_HELP,
     FILE,
     SECONDS,
     budget_option,
@@ -76,6 +77,13 @@ def _options_by_side(options: dict[str, str]) -> Any:
     callback=_one_or_pair(click.IntRange(min=1)),
     metavar="N[,N]",
     help="For both sides, or for each.",
+)
+@click.option(
+    "--cpus",
+    multiple=True,
+    callback=lambda ctx, param, given: given[0] if len(given) == 1 else given or None,
+    metavar="LIST",
+    help=f"{CPUS_HELP} Give it twice, for A and then B, to compare cores.",
 )
 @click.option(
     "--seconds",

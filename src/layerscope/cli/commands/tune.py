@@ -8,7 +8,15 @@ import click
 from layerscope.analysis.tuning.result import GOALS
 from layerscope.api.tune import DEFAULT_MIN_COSINE, DEFAULT_SECONDS, tune
 from layerscope.cli import tell
-from layerscope.cli.options import FILE, SECONDS, format_option, input_options, output_option, rate_option
+from layerscope.cli.options import (
+    FILE,
+    SECONDS,
+    cpus_option,
+    format_option,
+    input_options,
+    output_option,
+    rate_option,
+)
 from layerscope.cli.terminal import deliver, screen, showing_progress
 from layerscope.formats.output import refuse_to_overwrite, replacing
 from layerscope.reports.view import format_for
@@ -41,6 +49,7 @@ def _list_of(convert: Callable[..., Any]) -> Callable[..., Any]:
     metavar="N,...",
     help="The thread counts to try, the baseline's first.  [default: the engine's, then 1, 2, 4...]",
 )
+@cpus_option
 @click.option("--quantize", "--quantise", is_flag=True, help="Also try ONNX Runtime's quantiser.")
 @click.option(
     "--min-cosine",
@@ -75,7 +84,7 @@ def command(model: Path, output: Path | None, format: str | None, top: int | Non
     with replacing(output) if output else nullcontext() as draft:
         with showing_progress() as progress:
             result = tune(model, progress=progress, **how)
-        deliver(result.render(format, top=top, **screen(output)), draft)
+        deliver(result.render(format, top=top, **screen(output)), draft, format=format)
     if output or format != "table":
         for warning in result.warnings:
             tell(f"Warning: {warning}")
