@@ -86,7 +86,7 @@ def make_table(dtype: np.dtype[np.void], **columns: ArrayLike) -> Table:
 def make_executions(**columns: ArrayLike) -> Table:
     """A table of layer calls, from columns or scalars.
 
-    Give `start` and `duration` in nanoseconds of `time.perf_counter_ns`, `track` (the native thread id), `layer`
+    Give `start` and `duration` in nanoseconds of `perf_counter_ns`, `track` (the native thread id), `layer`
     (a position in the network's layers) and `inference`. `macs`, `bytes` and `self_time` are optional.
     """
     return make_table(EXECUTIONS, **columns)
