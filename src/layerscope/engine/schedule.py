@@ -73,7 +73,7 @@ class RandomRuns:
     every run is as likely as the next and the choice cannot fall in step with the program's own period.
     """
 
-    _shortest_gap: float = _SHORTEST_GAP
+    shortest_gap: float = _SHORTEST_GAP
 
     def __init__(self, budget: Budget) -> None:
         self.countdown = 0
@@ -100,7 +100,7 @@ class RandomRuns:
 
     def _draw_gap(self) -> int:
         budget = self._budget
-        mean = max(min(self._runs / _RUNS_PER_GAP, _USUAL_GAP), self._shortest_gap)
+        mean = max(min(self._runs / _RUNS_PER_GAP, _USUAL_GAP), self.shortest_gap)
         # Memory then grows only with the square root of a long program's runs.
         mean *= max(budget.rows / _ROWS_BEFORE_THINNING, 1)
         runs_per_second = self._runs / max(monotonic() - self._began, 1e-6)
@@ -117,7 +117,7 @@ class DecodeSteps(RandomRuns):
     The first step is cold, so the second is chosen. So is one whose context is four times the longest chosen.
     """
 
-    _shortest_gap = _USUAL_GAP
+    shortest_gap = _USUAL_GAP
 
     def __init__(self, budget: Budget) -> None:
         super().__init__(budget)
@@ -126,7 +126,7 @@ class DecodeSteps(RandomRuns):
 
     def see_cost(self, seconds: float, step_seconds: float) -> None:
         """The process's budget also grows while it is idle, so it does not protect tokens per second."""
-        self._shortest_gap = max(seconds / max(step_seconds, 1e-6) / _SHARE_OF_DECODING, _USUAL_GAP)
+        self.shortest_gap = max(seconds / max(step_seconds, 1e-6) / _SHARE_OF_DECODING, _USUAL_GAP)
 
     def see_context(self, context: int) -> None:
         self._context = context

@@ -27,6 +27,8 @@ from layerscope.service.network_log import NO_SHAPE, ShapeTag
 from layerscope.unmocked import unmocked
 
 _MOST_CACHED_SHAPES = 4096
+_PREFILL_GAP = 10
+"""Prompts are few, and one that is profiled gives no time to first token."""
 _MOST_ROWS_READ_AT_ONCE = 100
 """So few take about a millisecond to read. Passing the GIL to another thread would delay the program more."""
 _SECONDS_PER_LAYER_CALL = 15e-6
@@ -222,6 +224,8 @@ class WatchedModel:
     def _shape_of_step(self, call: Call, step: Step) -> _Shape:
         """A pass with an empty cache may be a plain inference, so it keeps its real input shapes."""
         if not step.past and (shape := self._find_shape(call.arguments, call.named)).tag != NO_SHAPE:
+            if self._step_choosers and isinstance(shape.chooser, RandomRuns):
+                shape.chooser.shortest_gap = _PREFILL_GAP
             return shape
         if not (tag := self._step_tags.get((step.sequences, step.length))):
             tag = self._log.tag_shape(step.inputs)
