@@ -117,7 +117,7 @@ class DecodeSteps(RandomRuns):
     The first step is cold, so the second is chosen. So is one whose context is four times the longest chosen.
     """
 
-    shortest_gap = _USUAL_GAP
+    shortest_gap: float = _USUAL_GAP
 
     def __init__(self, budget: Budget) -> None:
         super().__init__(budget)
