@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from layerscope.analysis.statistics import Estimate
 from layerscope.analysis.tuning.result import Candidate, Status
 from layerscope.formats.wording import duration, percent, plural, significant
 from layerscope.measure.tuning.job import Job
-from layerscope.measure.tuning.saving import weight_files
 from layerscope.measure.tuning.trial import Trial
 from layerscope.measure.tuning.trials import Trials
 
@@ -41,7 +39,7 @@ def in_order(candidates: list[Candidate], best: Candidate) -> list[Candidate]:
     return sorted(candidates, key=place)
 
 
-def candidate_of(trial: Trial, trials: Trials) -> Candidate:
+def candidate_of(trial: Trial, trials: Trials, file_bytes: int | None) -> Candidate:
     status, reason = _status(trial)
     candidate = Candidate(label=trial.label, settings=trial.settings, status=status, reason=reason)
     if trial.failure or not (bursts := trial.timing.bursts):
@@ -64,7 +62,7 @@ def candidate_of(trial: Trial, trials: Trials) -> Candidate:
         )
         candidate.samples_per_s = 1e9 * trial.settings.batch * float(runs_per_ns)
     candidate.missed, candidate.peak_resident_bytes = trial.timing.missed, trial.peak_resident_bytes
-    candidate.file_bytes = _size(trial.model)
+    candidate.file_bytes = file_bytes
     return candidate
 
 
@@ -145,10 +143,3 @@ def _status(trial: Trial) -> tuple[Status, str | None]:
 
 def _ratio(log_ratio: Estimate | None) -> tuple[float | None, tuple[float, float] | None]:
     return (math.exp(log_ratio.value), ratio_bounds(log_ratio)) if log_ratio else (None, None)
-
-
-def _size(model: object) -> int | None:
-    """With the files that hold its weights."""
-    if not isinstance(model, Path) or not model.is_file() or model.suffix == ".py":
-        return None
-    return sum(each.stat().st_size for each in (model, *weight_files(model)) if each.is_file())

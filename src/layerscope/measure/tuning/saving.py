@@ -1,4 +1,4 @@
-"""A model's files."""
+"""The size of a model's files, and saving them as one."""
 
 import shutil
 from pathlib import Path
@@ -6,7 +6,14 @@ from pathlib import Path
 from layerscope.extras import require
 
 
-def weight_files(model: Path) -> set[Path]:
+def file_bytes(model: object) -> int | None:
+    """With the files that hold its weights."""
+    if not isinstance(model, Path) or not model.is_file() or model.suffix == ".py":
+        return None
+    return sum(each.stat().st_size for each in (model, *_weight_files(model)) if each.is_file())
+
+
+def _weight_files(model: Path) -> set[Path]:
     """The files beside a model that hold its weights."""
     if model.suffix.lower() == ".xml":
         return {model.with_suffix(".bin")}
@@ -20,7 +27,7 @@ def weight_files(model: Path) -> set[Path]:
 
 def save_model(model: Path, draft: Path) -> None:
     """Write an ONNX model as one file."""
-    if not weight_files(model):
+    if not _weight_files(model):
         shutil.copyfile(model, draft)
         return
     onnx = require("onnx", "onnx")

@@ -137,7 +137,7 @@ class Search:
             count = count if count < enough else (too_few + enough) // 2
             repaired = replace(how, float_layers=nodes_of(harms[:count]))
             trial = self._trials.attempt(replace(broken.settings, quantization=repaired))
-            if trial.is_accurate or not self._is_promising(trial):
+            if trial.is_accurate:
                 enough = count
             else:
                 too_few, failing = count, trial

@@ -18,7 +18,7 @@ from layerscope.measure.tuning.finals import choose_winner, confirm
 from layerscope.measure.tuning.job import Job
 from layerscope.measure.tuning.quantizing import QUANTIZER
 from layerscope.measure.tuning.reproduce import running_code
-from layerscope.measure.tuning.saving import save_model
+from layerscope.measure.tuning.saving import file_bytes, save_model
 from layerscope.measure.tuning.search import Search
 from layerscope.measure.tuning.trial import Trial
 from layerscope.measure.tuning.trials import Trials, first_line
@@ -124,7 +124,8 @@ class _Tuning:
 
     def result(self, saved_as: Path | None) -> TuningResult:
         job, trials = self._job, self._trials
-        candidates = {trial: outcome.candidate_of(trial, trials) for trial in trials.all}
+        sizes = {model: file_bytes(model) for model in {trial.model for trial in trials.all}}
+        candidates = {trial: outcome.candidate_of(trial, trials, sizes[trial.model]) for trial in trials.all}
         winner, best = candidates[self._winner or trials.leader], candidates[self.best]
         baseline = candidates.pop(trials.baseline)
         return TuningResult(
