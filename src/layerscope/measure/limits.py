@@ -25,10 +25,12 @@ MOST_SECONDS = 3.0
 _TYPES = ("float32", "float16", "bfloat16", "int8")
 _BANDWIDTH = "bandwidth"
 _PROBE_SECONDS = 0.15
-_LAST_START = 0.6
-"""No probe starts after this part of the time, since loading one cannot be cut short."""
+_SPARE_SECONDS = 0.6
+"""No probe starts with less time left, since loading one cannot be cut short."""
 _MOST_STREAMED_BYTES = 256 << 20
 """Larger than the cache that a thread can use."""
+_FEWEST_STREAMED_BYTES = 16 << 20
+_FLOAT_BYTES = 4
 _PART_OF_MEMORY = 16
 _BUSY = 0.1
 """With a wait for a core of this part of the time, a figure is not kept for later runs."""
@@ -45,9 +47,9 @@ class _Rate(msgspec.Struct):
 
 def measure_limits(executable: Executable, network: Network, types: Iterable[str]) -> MachineLimits | None:
     """For those data types and the network's threads. None if its backend has no probes."""
-    deadline = monotonic() + _LAST_START * MOST_SECONDS
+    deadline = monotonic() + MOST_SECONDS - _SPARE_SECONDS
     rates = {}
-    for name in (_BANDWIDTH, *(each for each in dict.fromkeys(types) if each in _TYPES)):
+    for name in (*(each for each in dict.fromkeys(types) if each in _TYPES), _BANDWIDTH):
         if rate := _cached_rate(executable, network, name, deadline):
             rates[name] = rate
     if not rates:
@@ -70,9 +72,11 @@ def _cached_rate(executable: Executable, network: Network, name: str, deadline: 
         if rate.giga_per_s > 0 and timedelta() <= datetime.now(UTC) - rate.measured_at < _KEPT_FOR:
             return rate
     waits, best = CoreWaits(), 0.0
-    for probe, work in _probes(name, network.threads or machine.cores or 1):
+    threads = network.threads or machine.cores or 1
+    for probe in [_largest_stream(executable, deadline)] if name == _BANDWIDTH else _products(name, threads):
         if monotonic() > deadline:
             return None  # The next run has the others from the cache, and time for this one.
+        work = probe.macs * (_FLOAT_BYTES if name == _BANDWIDTH else 1)
         best = max(best, work / _least_seconds(executable, probe, waits) / 1e9)
     if not best:
         return None
@@ -84,15 +88,28 @@ def _cached_rate(executable: Executable, network: Network, name: str, deadline: 
     return rate
 
 
-def _probes(name: str, threads: int) -> list[tuple[Probe, float]]:
-    """Each with its work. Engines differ in whether their convolution or their product is the faster."""
-    if name == _BANDWIDTH:
-        size = min(_MOST_STREAMED_BYTES, psutil.virtual_memory().available // _PART_OF_MEMORY)
-        channels = math.isqrt(size // 4) // 64 * 64
-        return [(Probe(dtype="float32", rows=1, channels=channels), 4 * channels**2)]
-    product = Probe(dtype=name, rows=192 * threads, channels=512, depth=4)
-    convolution = Probe(dtype=name, rows=threads, channels=128, side=24, depth=4)
-    return [(each, each.macs) for each in (product, convolution)]
+def _products(dtype: str, threads: int) -> list[Probe]:
+    """Engines differ in whether their matrix product or their convolution is the faster."""
+    return [
+        Probe(dtype=dtype, rows=192 * threads, channels=512, depth=4),
+        Probe(dtype=dtype, rows=threads, channels=128, side=24, depth=4),
+    ]
+
+
+def _largest_stream(executable: Executable, deadline: float) -> Probe:
+    """The largest that there is memory for, and time to load. A small one shows how long loading takes."""
+    most = min(_MOST_STREAMED_BYTES, psutil.virtual_memory().available // _PART_OF_MEMORY)
+    small, began = min(_FEWEST_STREAMED_BYTES, most), monotonic()
+    with suppress(LayerscopeError, MemoryError):
+        if began < deadline and (model := executable.load_probe(_stream(small))):
+            model.close()
+    now = monotonic()
+    return _stream(min(most, small * max((deadline - now) / max(now - began, 1e-6), 1)))
+
+
+def _stream(size: float) -> Probe:
+    """A vector times a matrix of about that many bytes, which reads each weight once."""
+    return Probe(dtype="float32", rows=1, channels=math.isqrt(int(size) // _FLOAT_BYTES) // 64 * 64)
 
 
 def _least_seconds(executable: Executable, probe: Probe, waits: CoreWaits) -> float:

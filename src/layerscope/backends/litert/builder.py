@@ -34,7 +34,7 @@ class ModelBuilder:
 
     def constant(self, name: str, values: NDArray[Any]) -> int:
         index, buffer = self.tensor(name, list(values.shape), values.dtype.name), schema().BufferT()
-        buffer.data = np.frombuffer(values.tobytes(), np.uint8)
+        buffer.data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         self.subgraph.tensors[index].buffer = len(self.model.buffers)
         self.model.buffers.append(buffer)
         return index
@@ -57,7 +57,9 @@ class ModelBuilder:
         self.subgraph.inputs, self.subgraph.outputs = list(inputs), list(outputs)
 
     def content(self) -> bytes:
-        packer = require("flatbuffers", "litert").Builder()
+        # Left to grow by doubling, it takes seconds over a large matrix.
+        weights = sum(len(each.data) for each in self.model.buffers if each.data is not None)
+        packer = require("flatbuffers", "litert").Builder(weights + (1 << 16))
         packer.Finish(self.model.Pack(packer), file_identifier=b"TFL3")
         return bytes(packer.Output())
 
