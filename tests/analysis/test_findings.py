@@ -138,7 +138,7 @@ def test_means_from_a_busy_machine_blame_no_layer():
 def test_many_tiny_layers():
     tiny = [layer(f"add{i}", "Add") for i in range(200)]
     assert (
-        "200 calls a run average 1.00 µs"
+        "200 calls per run average 1.00 µs"
         in only(staged(CONVS + tiny, [40] * 5 + [1] * 200), "tiny-layers").evidence
     )
     assert not findings(staged(CONVS + tiny, EVEN + [1] * 200))

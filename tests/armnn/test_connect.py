@@ -322,7 +322,7 @@ def test_a_host_that_sends_nonsense_is_left(host, caplog):
         host.app.close()
         assert not runtime.service.timeline
         host.greet()
-    assert "sent nonsense" in caplog.text
+    assert "sent invalid data" in caplog.text
 
 
 def test_commands_in_pieces_and_commands_left_unread(host):

@@ -80,7 +80,7 @@ def test_no_timeline_and_a_pattern_that_fits_nothing(caplog):
     with hosting(counters=("nothing",), timeline=False) as host, host.connect() as client:
         client.sendall(real_stream("backend"))
         assert commands_to(client, 3)[1:] == [packets.DeactivateTimeline(), packets.PeriodicSelection()]
-    assert "No counter fits 'nothing'" in caplog.text
+    assert "No counter matches 'nothing'" in caplog.text
 
 
 def test_several_programs_at_once_and_bad_ones_among_them(caplog):
@@ -174,7 +174,7 @@ def test_a_socket_file_that_a_killed_host_left_is_reused_and_removed():
 
 def test_refusals():
     Path("file").write_text("precious")
-    assert "is no socket" in refusal("listen", "--socket", "./file")
+    assert "is not a socket" in refusal("listen", "--socket", "./file")
     assert "No such file" in refusal("listen", "--socket", "./no/such")
     assert "from 10 ms" in refusal("listen", "--socket", "./s", "--period", "1")
     assert "no program 'absent-program'" in refusal("listen", "--socket", "./s", "--", "absent-program")

@@ -54,7 +54,7 @@ def test_no_output_replaces_part_of_a_model_or_a_program(name, through_link):
         ["record", "-o", output, "--", "touch", "ran"],
         ["listen", "--socket", unique_socket(), "-o", output, "--", "touch", "ran"],
     ):
-        assert re.search("would be lost|is a report's name", refusal(*command)), command
+        assert re.search("would be lost|names the capture, not a report", refusal(*command)), command
     for write in (ls.load(capture).save, lambda path: ls.profile(path).__enter__()):
         with pytest.raises(OutputError, match="would be lost"):
             write(output)

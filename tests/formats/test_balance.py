@@ -57,5 +57,5 @@ def test_no_view_presents_the_figures_as_sound():
     for view in ("table", "markdown", "html"):
         cli("report", "bad.lsc", "--format", view, "-o", f"out.{view}")
         assert "Do not rely on these figures" in Path(f"out.{view}").read_text()
-    assert "do not balance" in cli("report", "bad.lsc", "--format", "csv").stderr
-    assert "of B do not balance" in " ".join(cli_json("diff", "good.txt", "bad.lsc")["warnings"])
+    assert "do not add up" in cli("report", "bad.lsc", "--format", "csv").stderr
+    assert "of B do not add up" in " ".join(cli_json("diff", "good.txt", "bad.lsc")["warnings"])

@@ -22,7 +22,7 @@ def notes_on_runs(network: Network, runs: Runs, figures: Figures) -> Iterator[st
         yield "The layer times include the first run, which also sets things up. Record more runs."
     if not figures.is_comparable:
         yield (
-            "The profiler's overhead and the MAC rate are unknown: the profiled runs and the plain ones "
+            "The profiler's overhead and the MAC rate are unknown: the profiled and unprofiled runs "
             "differ too much to have done the same work at the same speed."
         )
     if not is_representative(runs, figures):

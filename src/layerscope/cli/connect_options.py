@@ -12,9 +12,11 @@ from layerscope.cli.options import together
 
 socket_options = together(
     click.option(
-        "--socket", metavar="SOCKET", help="An abstract name, or a path with a slash.  [default: gatord's]"
+        "--socket",
+        metavar="SOCKET",
+        help="The socket's abstract name, or a file path if it has a slash.  [default: gatord_namespace]",
     ),
-    click.option("--any-user", is_flag=True, help="Let the other end be any user, not only you or root."),
+    click.option("--any-user", is_flag=True, help="Accept a peer run by any user, not only you or root."),
 )
 
 
@@ -27,7 +29,7 @@ def connect_options(*, wait: float = 0.0) -> Callable[[Callable[..., Any]], Call
         @functools.wraps(command)
         def joined(connect: bool, socket: str | None, any_user: bool, **others: Any) -> Any:
             if any_user and not connect and socket is None:
-                raise click.UsageError("--any-user says whom to stream to. Add --connect.")
+                raise click.UsageError("--any-user applies only when streaming to a host. Add --connect.")
             options = Connect(GATORD_SOCKET if socket is None else socket, any_user=any_user, wait=wait)
             return command(connect=options if connect or socket is not None else None, **others)
 

@@ -76,7 +76,7 @@ def _capture_path(ctx: click.Context, param: click.Parameter, path: Path | None)
     if path and names_a_view(path):
         capture = path.with_suffix(".lsc")
         raise click.BadParameter(
-            f"Here it names the capture, and {path} is a report's name. Give -o {capture}, and then run: "
+            f"This command's -o names the capture, not a report. Use -o {capture}, and then run: "
             f"layerscope report {capture} -o {path}"
         )
     return path
@@ -86,7 +86,7 @@ def _grouping(ctx: click.Context, param: click.Parameter, by: str | None) -> str
     if not ctx.params.get("depth"):
         return by
     if by not in (None, "module"):
-        raise click.BadParameter("--depth is for the paths of modules. Leave it out, or use --by module.")
+        raise click.BadParameter("--depth applies only to modules. Leave it out, or use --by module.")
     return "module"
 
 
@@ -97,7 +97,7 @@ input_options = together(
         multiple=True,
         metavar="NAME=N[,N...]",
         callback=_assignments(_sizes, "batch=1"),
-        help="The size of a dynamic dimension, or several sizes to measure in turn.",
+        help="Set a dynamic dimension. Several sizes are measured in turn.",
     ),
     click.option(
         "--shape",
@@ -105,13 +105,13 @@ input_options = together(
         multiple=True,
         metavar="INPUT=1x3x224x224",
         callback=_assignments(_shape, "input=1x3x224x224"),
-        help="The shape of an input.",
+        help="Set the shape of an input.",
     ),
     click.option(
         "--inputs",
         type=FILE,
         metavar="FILE.npz",
-        help="Real inputs, by name, or a folder of such files. The rest are generated.",
+        help="Real inputs: arrays by input name, or a folder of such files. Missing inputs are generated.",
     ),
     click.option(
         "--option",
@@ -119,7 +119,7 @@ input_options = together(
         multiple=True,
         metavar="K=V",
         callback=_assignments(str, "optimization=basic"),
-        help="An engine's own setting, such as provider=CUDA.",
+        help="Set an engine option, such as provider=CUDA. Can be repeated.",
     ),
 )
 
@@ -144,7 +144,7 @@ cpus_option = click.option("--cpus", metavar="LIST", help=CPUS_HELP)
 measuring_options = together(
     cpus_option,
     click.option(
-        "--runs", type=click.IntRange(min=1), metavar="N", help="Make N profiled runs and N plain ones."
+        "--runs", type=click.IntRange(min=1), metavar="N", help="Make N profiled and N unprofiled runs."
     ),
     click.option(
         "--seconds",
@@ -172,7 +172,7 @@ skip_option = click.option(
 )
 
 budget_option = click.option(
-    "--budget", metavar="33ms", callback=_budget, help="Exit with 1 if the p95 latency is over this."
+    "--budget", metavar="33ms", callback=_budget, help="Exit with status 1 if the p95 latency is over this."
 )
 
 
@@ -193,7 +193,7 @@ capture_option = click.option(
     type=FILE,
     callback=_capture_path,
     metavar="FILE",
-    help="The capture.  [default: NAME.lsc, numbered if taken]",
+    help="Where to save the capture.  [default: NAME.lsc, with a number if that exists]",
 )
 
 output_option = click.option(
@@ -202,7 +202,7 @@ output_option = click.option(
     type=FILE,
     callback=lambda ctx, param, path: None if path == _STANDARD_OUTPUT else path,
     metavar="OUT",
-    help="Write here. Its ending sets the format.",
+    help="Write the report to this file. Its extension sets the format: txt, json, csv, md or html.",
 )
 
 reader_options = together(
@@ -210,7 +210,7 @@ reader_options = together(
         "--model",
         type=FILE,
         metavar="FILE",
-        help="The model behind an ONNX Runtime profile or an ETDump, for its names and MACs.",
+        help="The model that an ONNX Runtime profile or an ETDump came from. Adds its names and MACs.",
     ),
     click.option(
         "--option",
@@ -223,7 +223,9 @@ reader_options = together(
 )
 
 format_option = click.option(
-    "--format", type=click.Choice(list(VIEWS), case_sensitive=False), help="[default: table]"
+    "--format",
+    type=click.Choice(list(VIEWS), case_sensitive=False),
+    help="The report's format.  [default: table]",
 )
 
 warmup_option = click.option(
@@ -231,7 +233,7 @@ warmup_option = click.option(
     default="auto",
     metavar="auto|N",
     callback=_warmup,
-    help="First runs to leave out.  [default: auto]",
+    help="The number of warm-up runs, which are left out of the figures.  [default: auto]",
 )
 
 phase_option = click.option(

@@ -67,10 +67,10 @@ def warn_of_loss(summary: Summary) -> None:
     """Say what the figures lack. CSV has no place for it, and a report in a file may go unread."""
     for note in summary._data.notes:
         if note.incomplete:
-            fault = "profile's figures do not balance" if note.unsound else "profile is incomplete"
+            fault = "profile's figures do not add up" if note.unsound else "profile is incomplete"
             tell(f"Warning: The {fault}. {note.text}")
     if summary.lost_events:
-        tell(f"Warning: The profile lost {plural(summary.lost_events, 'event')}, so the figures lack them.")
+        tell(f"Warning: The profile lost {plural(summary.lost_events, 'event')}, so its totals are too low.")
 
 
 def enforce_budget(summary: Summary, budget: str | None) -> None:

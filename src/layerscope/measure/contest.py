@@ -75,7 +75,7 @@ def _measure(contest: Contest, start: Callable[[str], Worker], progress: Progres
     a, b = evidence.a.network.threads, evidence.b.network.threads
     if a and b and a != b and contest.setups[0].threads == contest.setups[1].threads:
         evidence.warnings.append(
-            f"The engines chose different threads: {a} in A, {b} in B. Give --threads N for like with like."
+            f"The engines chose different threads: {a} in A, {b} in B. Set --threads N for a fair comparison."
         )
     return replace(evidence, outputs=outputs, notes=[*evidence.notes, *notes])
 

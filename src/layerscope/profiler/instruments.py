@@ -91,5 +91,7 @@ def instrument_for(choice: Instrument | str) -> Instrument:
     if isinstance(choice, Instrument):
         return choice
     if not isinstance(choice, str) or choice not in _NAMED:
-        raise UsageError(f"{choice!r} is no instrument. Give an Instrument, or one of: {', '.join(_NAMED)}.")
+        raise UsageError(
+            f"{choice!r} is not an instrument. Give an Instrument, or one of: {', '.join(_NAMED)}."
+        )
     return _NAMED[choice]()

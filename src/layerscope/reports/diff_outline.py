@@ -62,7 +62,7 @@ def headline(diff: Comparison) -> tuple[str, str]:
     """The verdict, and the figures behind it."""
     change = spell_ratio(diff.ratio)
     if diff.interval is None:
-        return "Inconclusive", f"B reads {change}, with too little data for an interval"
+        return "Inconclusive", f"B measured {change}, with too little data for an interval"
     verdict = {"same": "B is the same as A", "inconclusive": "Inconclusive"}.get(diff.verdict)
     if verdict is None:
         times = "" if 0.5 < diff.ratio < 2 else f"{significant(max(diff.ratio, 1 / diff.ratio))} times "
@@ -89,7 +89,7 @@ def method(diff: Comparison) -> Iterator[tuple[str, str]]:
         a, b = (percent(side.aligned_share) for side in (diff.a, diff.b))
         guessed = diff.inferred_share
         doubt = f"; {percent(guessed)} of that is inferred" if guessed else ""
-        yield "Aligned", f"{a} of A's layer time, {b} of B's{doubt}"
+        yield "Matched", f"{a} of A's layer time, {b} of B's{doubt}"
     if diff.memory:
         yield "Memory", _memory(diff.memory)
 
@@ -116,7 +116,7 @@ def advice(diff: Comparison) -> Iterator[str]:
     if unclear and not (diff.gate and diff.gate.outcome == "inconclusive"):
         low, high = diff.interval or (0, 0)
         is_small = diff.verdict == "inconclusive" and (low > 1 or high < 1)
-        why = f"B differs, but by too near {SAME_WITHIN:.0%}" if is_small else "The runs vary too much"
+        why = f"The change is too close to {SAME_WITHIN:.0%}" if is_small else "The runs vary too much"
         where = "" if diff.verdict == "inconclusive" else " on every shape"
         yield f"{why} to tell{where}. {how_to_settle(diff)}"
 
@@ -195,7 +195,7 @@ def change_columns(shown: list[LayerChange], by: By) -> dict[str, Column]:
         "a": Column("A"),
         "b": Column("B"),
         "change": Column("Change"),
-        "glue": Column("In glue"),
+        "glue": Column("In conversions"),
     }
     if not any(map(match_mark, shown)):
         del columns["match"]
@@ -218,7 +218,7 @@ def _grid(diff: Comparison, shown: list[LayerChange], by: By) -> Grid:
         glue = {"glue": signed(sum(each.glue_delta_us for each in rest))} if any(map(_has_glue, rest)) else {}
         rows.append(row({"name": f"{len(rest):,} more", **_times(a_us, b_us), **glue}, True))
     rows.append(row({"name": "unattributed", "change": signed(diff.unattributed_delta_us)}, True))
-    rows.append(row({"name": "whole", **_times(diff.a.time_us, diff.b.time_us)}, False))
+    rows.append(row({"name": "total", **_times(diff.a.time_us, diff.b.time_us)}, False))
     return Grid(list(columns.values()), rows)
 
 
@@ -244,9 +244,9 @@ def _has_glue(layer: LayerChange) -> bool:
 
 def legend(shown: list[LayerChange]) -> str:
     used = {
-        "~ cannot be told from noise.": any(layer.significant is False for layer in shown),
+        "~ not statistically significant.": any(layer.significant is False for layer in shown),
         "? the match is inferred.": any(layer.inferred for layer in shown),
-        "In glue: the part of the change in the layer's quantise, cast, rescale and layout nodes.": any(
+        "In conversions: the part of the change that is in quantise, cast, rescale and layout nodes.": any(
             map(_has_glue, shown)
         ),
     }

@@ -10,7 +10,7 @@ from layerscope.reports.view import ViewOptions
 
 ERROR_LEGEND = (
     "Adds: the layer's relative error when both models give it the same inputs. "
-    "So far: with the errors of earlier layers."
+    "So far: the error including that of earlier layers."
 )
 
 _USUAL_LAYERS = 5
@@ -33,7 +33,7 @@ def outputs_outline(outputs: Outputs, options: ViewOptions) -> Iterator[Element]
 
 
 def spell_samples(outputs: Outputs) -> str:
-    samples = plural(outputs.samples, "made-up sample" if outputs.made_up else "sample")
+    samples = plural(outputs.samples, "generated sample" if outputs.made_up else "sample")
     return f"B against A on {samples}" + ("; the cosine is the worst sample's" if outputs.samples > 1 else "")
 
 

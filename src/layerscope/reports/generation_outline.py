@@ -18,7 +18,7 @@ def generation_facts(generation: Generation) -> list[tuple[str, str]]:
         "First token": _times(generation.first_token, "request", generation.prefill_tokens_per_s),
         "Per token": _times(generation.per_token, "step", generation.decode_tokens_per_s),
         "Outside": _outside(generation),
-        "Tokenising": f"{duration(generation.tokenising_us)} a request" if generation.tokenising_us else "",
+        "Tokenising": f"{duration(generation.tokenising_us)} per request" if generation.tokenising_us else "",
         "Work": _work(generation),
     }
     return [(label, text) for label, text in facts.items() if text]
@@ -48,7 +48,7 @@ def _requests(generation: Generation) -> str:
     text += f": {plural(generation.prompt_tokens, 'prompt token')}, {generation.generated_tokens:,} generated"
     if generation.most_at_once > 1 and generation.total_tokens_per_s:
         rate = significant(generation.total_tokens_per_s)
-        text += f"; up to {generation.most_at_once:,} at once, {rate} tokens/s in all"
+        text += f"; up to {generation.most_at_once:,} at once, {rate} tokens/s in total"
     return text
 
 
@@ -67,7 +67,7 @@ def _outside(generation: Generation) -> str:
     if generation.outside_us is None or not generation.per_token or not generation.per_token.mean_us:
         return ""
     share = percent(generation.outside_us / generation.per_token.mean_us)
-    text = f"{duration(generation.outside_us)} a token ({share}) is outside the model"
+    text = f"{duration(generation.outside_us)} per token ({share}) is outside the model"
     parts = generation.outside[:_MOST_OUTSIDE_PARTS]
     if [each.name for each in parts] not in ([], [OTHER_WORK]):
         text += ": " + ", ".join(f"{each.name} {duration(each.mean_us)}" for each in parts)
@@ -85,4 +85,4 @@ def _work(generation: Generation) -> str:
     if not (known := [quantity(*each) for each in amounts if each[0]]):
         return ""
     rate = f", {quantity(generation.bytes_per_s, 'B/s')}" if generation.bytes_per_s else ""
-    return f"{' and '.join(known)} a decode step{rate}"
+    return f"{' and '.join(known)} per decode step{rate}"

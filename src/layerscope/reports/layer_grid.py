@@ -13,7 +13,7 @@ _LEGEND = {
     "fused": "+N: fused with N more of your nodes.",
     "inserted": "↳ added by the engine to serve that layer.",
     "inferred": "? the name is inferred.",
-    "short": "~ too short to resolve.",
+    "short": "~ too short to time accurately.",
 }
 
 
@@ -146,18 +146,18 @@ def layer_legend(network: NetworkSummary, shown: list[Group], by: By) -> Iterato
     if network.basis == "corrected":
         cost = network.event_cost_us or 0.0
         change = (
-            " and the profiler's cost, about {} a call"
+            " and profiler overhead (about {} per call)"
             if cost >= 0
-            else ", plus {} a call that the profiler misses"
+            else ", plus {} per call that the profiler misses"
         )
-        yield f"Corrected: measured, less stalls{change.format(duration(abs(cost)))}."
+        yield f"Corrected: measured time minus stalls{change.format(duration(abs(cost)))}."
     if network.basis == "device":
         on_cpu = any(layer.falls_back for layer in network.layers)
         yield f"Ranked by the device's kernel timers{', and CPU layers by their host time' * on_cpu}."
     if network.shapes_vary:
-        yield "Times are means over the runs of all shapes, and each shape counts by its share of the time."
+        yield "Times are means over all input shapes, weighted by each shape's share of the time."
     if not (network.per_inference or network.has_only_ticks):
-        yield "The source counts no inferences, so times are totals."
+        yield "The number of inferences is unknown, so times are totals."
     layers = [network.layers[group.layers[0]] for group in shown] if by == "layer" else []
     used = {
         "fused": by in ("layer", "source") and any(len(group.sources) > 1 for group in shown),

@@ -137,7 +137,7 @@ def _work(network: NetworkSummary) -> str:
     if not network.macs:
         return ""
     is_mean = network.per_inference or (network.has_only_ticks and network.inferences)
-    work = quantity(network.macs, "MAC") + (" an inference" if is_mean else " in all")
+    work = quantity(network.macs, "MAC") + (" per inference" if is_mean else " in total")
     if network.gmacs_per_s:
         work += f", {quantity(network.gmacs_per_s * 1e9, 'MAC/s')}"
     uncounted = sum(layer.macs is None and bool(layer.calls) for layer in network.layers)

@@ -39,7 +39,7 @@ def capture_warnings(summary: Summary) -> list[str]:
         lost = plural(summary.lost_events, "event")
         warnings.append(f"{lost} lost, so totals are too low: {summary.loss_reasons}.")
     if not summary.complete:
-        verdict = "Incomplete." if summary.sound else "Do not rely on these figures: they do not balance."
+        verdict = "Incomplete." if summary.sound else "Do not rely on these figures: they do not add up."
         warnings.append(f"{verdict} {' '.join(summary.notes)}")
     return warnings
 

@@ -97,7 +97,7 @@ def test_a_comparison(browser):
         )
         assert drawn(page, "interval").locator(".xerror").count() == 1
         waterfall = drawn(page, "waterfall")
-        steps = [CHART_MARKUP, MARKUP, "1 other layer", "Unattributed", "Whole change"]
+        steps = [CHART_MARKUP, MARKUP, "1 other layer", "Unattributed", "Total change"]
         assert waterfall.locator(".ytick").all_text_contents() == steps
         bases, changes = waterfall.evaluate("chart => [chart.data[0].base, chart.data[0].x]")
         assert bases == pytest.approx([601, 721, 701, 701, 601])

@@ -14,13 +14,13 @@ _LARGE_ERROR = 0.15
 _MOST_NAMED = 3
 _LEAST_TO_NAME = 0.25
 """As a fraction of the largest error that a layer adds."""
-_MADE_UP = "The inputs were made up, which is weak evidence of accuracy. Give real ones with --inputs."
+_MADE_UP = "The inputs were generated, which is weak evidence of accuracy. Give real ones with --inputs."
 _MADE_UP_PROMPT = "The prompt was random tokens, so the logits are weak evidence of accuracy."
 
 
 def check_min_cosine(limit: object) -> None:
     if not isinstance(limit, int | float) or not 0 <= limit <= 1:
-        raise UsageError(f"The least cosine cannot be {limit!r}. Give a number from 0 to 1, such as 0.99.")
+        raise UsageError(f"The minimum cosine cannot be {limit!r}. Give a number from 0 to 1, such as 0.99.")
 
 
 def spell_cosine(cosine: float | None) -> str:
@@ -52,12 +52,10 @@ def output_notes(outputs: Outputs, *, generates: bool = False) -> list[str]:
 
 def cosine_check(outputs: Outputs, limit: float) -> Check:
     if faults := list(output_faults(outputs, limit)):
-        message = (
-            f"Gate failed: {_listed(faults)}, and the least cosine allowed is {limit:g}.{_where(outputs)}"
-        )
+        message = f"Gate failed: {_listed(faults)}, and the minimum cosine is {limit:g}.{_where(outputs)}"
     else:
         message = f"Gate passed: every output has a cosine of at least {limit:g}"
-        message += ", but only on made-up inputs." if outputs.made_up else "."
+        message += ", but only on generated inputs." if outputs.made_up else "."
     return Check(kind="cosine", limit=limit, outcome="failed" if faults else "passed", message=message)
 
 

@@ -236,5 +236,5 @@ def _layer_notes(a: SideEvidence, b: SideEvidence) -> Iterator[str]:
         device, host = "AB" if a.network.basis == "device" else "BA"
         yield (
             f"{device}'s layer times are those of the device's kernel timers, and {host}'s are the CPU's. "
-            "The whole is the time that the program waited, on both sides."
+            "The total is the time that the program waited, on both sides."
         )

@@ -81,7 +81,7 @@ def how_to_settle(comparison: Comparison) -> str:
         longer = f", or record about {seconds:.0f} s of runs on each side" if seconds else ""
         return f"Compare the models themselves{longer}."
     if seconds:
-        return f"About {seconds:.0f} s should settle it: give --seconds {seconds:.0f}."
+        return f"About {seconds:.0f} s should settle it: use --seconds {seconds:.0f}."
     return "Even an hour would probably not settle it on this machine."
 
 

@@ -241,7 +241,7 @@ def _common_basis(a: SavedSide, b: SavedSide) -> Basis:
 
 
 def _notes(a: SavedSide, b: SavedSide, basis: Basis) -> Iterator[str]:
-    yield "The sides were recorded apart: drift of the machine between the recordings cannot be seen."
+    yield "A and B were recorded separately, so drift in the machine's speed cannot be ruled out."
     if basis == "profiled":
         lacking = " and ".join(name for name, side in (("A", a), ("B", b)) if not side.has("latency"))
         yield f"Every run of {lacking} had a profiler on, so profiled time is compared on both sides."
@@ -259,7 +259,7 @@ def _warnings(a: SavedSide, b: SavedSide) -> Iterator[str]:
         if side.capture.lost_events:
             yield f"{name} lost {plural(side.capture.lost_events, 'event')}, so its times may be too low."
         if not side.capture.sound:
-            yield f"Do not rely on this comparison: the figures of {name} do not balance."
+            yield f"Do not rely on this comparison: the figures of {name} do not add up."
         elif not side.capture.complete:
             yield f"{name} is cut short or damaged."
     first, second = a.capture.machine, b.capture.machine

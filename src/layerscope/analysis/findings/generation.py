@@ -49,7 +49,7 @@ def weight_traffic(case: Case, generation: Generation) -> Lead | None:
     return lead(
         "weight-traffic",
         case.stake(share) / 2,
-        "Each token reads all the weights once, so weight traffic limits its speed.",
+        "Each token reads all the weights once, so memory bandwidth limits its speed.",
         evidence=f"A step moves {quantity(generation.bytes_per_token, 'B')}, at "
         f"{quantity(generation.bytes_per_s, 'B/s')}. Matrix products move {quantity(moved, 'B')} of it "
         f"and take {percent(share)} of the layer time.{comparison}",

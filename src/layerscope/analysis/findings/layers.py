@@ -129,10 +129,10 @@ def low_mac_rate(case: Case) -> Lead | None:
     return lead(
         "low-mac-rate",
         case.stake(lost),
-        f"{percent(share_of(slow))} of the layer time is in heavy layers far below the others' MAC rate.",
+        f"{percent(share_of(slow))} of the layer time is in layers with a far lower MAC rate than the others.",
         evidence=f"{listed(map(name_of, slow))}: {significant(rate)} GMAC/s, where others reach "
         f"{significant(reached)}.",
-        next_step=f"They do little with each byte, so memory limits them: {less_memory}."
+        next_step=f"They do few MACs per byte, so they are memory-bound: {less_memory}."
         if share_of(starved) > share_of(slow) / 2
         else "Make their channel counts multiples of 16, avoid groups and dilation, or try another engine.",
         layers=slow,
@@ -148,9 +148,9 @@ def tiny_layers(case: Case) -> Lead | None:
         "tiny-layers",
         case.stake(share),
         f"{percent(share)} of the layer time is in calls so short that dispatch is most of their cost.",
-        evidence=f"{calls:,.0f} calls{' a run' if case.network.per_inference else ''} average "
+        evidence=f"{calls:,.0f} calls{' per run' if case.network.per_inference else ''} average "
         f"{duration(case.time_us(tiny) / calls)}: {listed(layer.op or name_of(layer) for layer in tiny)}.",
-        next_step="Fix the input shapes so that more is folded, fuse or compile the model, or batch inputs.",
+        next_step="Use static shapes so that constants fold, compile the model, or batch inputs.",
         layers=tiny,
     )
 
@@ -161,7 +161,7 @@ def _off_the_reference(layers: list[LayerSummary]) -> str | None:
     Those are slow by design, so changing the model would not help.
     """
     if all(is_reference(layer.backend) for layer in layers):
-        return "CpuRef is a reference and is not built for speed: run this on CpuAcc or GpuAcc first."
+        return "CpuRef is a reference backend, not built for speed: run this on CpuAcc or GpuAcc first."
     return None
 
 

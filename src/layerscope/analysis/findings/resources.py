@@ -63,8 +63,7 @@ def _settled_at(capture: CaptureData) -> int:
 
 
 def _growth_while_profiling(samples: Table, runs: Table) -> float:
-    """The memory growth in the sample intervals that contain a profiled run, or a run slowed by our own work.
-    """
+    """The memory growth in the sample intervals that contain a profiled run, or a run slowed by our own work."""
     slowed = runs[runs["profiled"]]
     if len(slowed) == len(runs):
         return 0.0  # With no plain runs, the program's growth cannot be told from ours in this way.
@@ -102,5 +101,5 @@ def _growth(capture: CaptureData, samples: Table) -> Lead | None:
         "Memory keeps growing.",
         evidence=f"Resident memory goes from {quantity(low, 'B')} to {quantity(high, 'B')} in "
         f"{duration((end - begin) / 1000)}, {quantity((high - low) / (end - begin) * 1e9, 'B')} a second.",
-        next_step="Look for outputs or sessions that are kept, and for input shapes that keep changing.",
+        next_step="Look for outputs or sessions that are never freed, and input shapes that keep changing.",
     )

@@ -44,9 +44,9 @@ def cold_start(case: Case) -> Lead | None:
     return lead(
         "cold-start",
         load + first - usual,
-        f"A cold start takes {duration(load + first)}, or {(load + first) / usual:,.0f} later runs' time.",
+        f"A cold start takes {duration(load + first)}, as long as {(load + first) / usual:,.0f} later runs.",
         evidence=f"{loading} first run takes {duration(first)}, and a later one {duration(usual)}.",
-        next_step="Run the model once at start-up, with real shapes, before it has to answer."
+        next_step="Run the model once at start-up, with real shapes, before the first request."
         if slow_first
         else "Load the model once and keep it. Save the optimised model, or turn on the engine's cache.",
     )

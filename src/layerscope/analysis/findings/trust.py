@@ -22,7 +22,7 @@ _PROFILER_US_AN_EVENT = 10.0
 """What a profiler may take to write a run's or a call's events, where no plain run shows its cost."""
 _OUTSIDE_LAYERS = {
     "torch": "Look at the Python that runs outside modules, and at waits for a device.",
-    "armnn": "Look at copies of the input and output tensors, which importing them avoids, and at GPU waits.",
+    "armnn": "Look at GPU waits and at copies of inputs and outputs. Importing the tensors avoids copies.",
 }
 
 
@@ -45,7 +45,7 @@ def busy_machine(case: Case) -> Lead | None:
         case.stake(1 - got),
         "Other programs kept the cores busy, so these times are too high.",
         evidence=f"They took {cores - idle - own:.1f} of {plural(cores, 'core')} and this program {own:.1f}. "
-        f"It lost a core {plural(round(preemptions), 'time')}.",
+        f"It was preempted {plural(round(preemptions), 'time')}.",
         next_step="Measure again on an idle machine, or give the process cores of its own.",
     )
 
@@ -107,8 +107,8 @@ def unattributed_time(case: Case) -> Lead | None:
     return lead(
         "unattributed-time",
         case.stake(share),
-        f"{percent(network.unattributed_us / network.profiled_us)} of a profiled run is in no layer.",
-        evidence=f"Of {duration(network.profiled_us)}, the layers leave {duration(network.unattributed_us)}.",
+        f"{percent(network.unattributed_us / network.profiled_us)} of a profiled run is outside all layers.",
+        evidence=f"That is {duration(network.unattributed_us)} of {duration(network.profiled_us)}.",
         next_step=_OUTSIDE_LAYERS.get(
             network.engine or "",
             "Look at copies of inputs and outputs, at allocation, and at waits for a device.",

@@ -116,7 +116,9 @@ class Connector:
                 if self._connection:
                     self._connection.converse()
                     if error := self._connection.nonsense:
-                        self._warn(f"Left the host at {self._name}, which sent nonsense. {error}.")
+                        self._warn(
+                            f"Disconnected from the host at {self._name}, which sent invalid data. {error}."
+                        )
                     self._connection = None
                 pause(_REDIAL_SECONDS)
         finally:

@@ -86,7 +86,9 @@ class Listener:
         self._capture = None
         for pattern in self._options.counters if self.recorded else ():
             if pattern not in self._matched:
-                log.warning("No counter fits %r. Leave out --counter to record and list them all.", pattern)
+                log.warning(
+                    "No counter matches %r. Leave out --counter to record and list them all.", pattern
+                )
 
     def close(self) -> None:
         try:

@@ -175,7 +175,7 @@ def _bind(name: str) -> socket.socket:
                 f"Cannot listen at {name}: {error.strerror}. Choose another --socket."
             ) from error
         if is_path(name) and not Path(name).is_socket():
-            raise UsageError(f"{name} exists, and is no socket. Choose another --socket.") from error
+            raise UsageError(f"{name} exists, and is not a socket. Choose another --socket.") from error
         holder = "gatord or another 'layerscope listen'" if name == GATORD_SOCKET else "another program"
         raise UsageError(
             f"The socket {name} is in use by {holder}; 'ss -xlp' names it. "

@@ -30,7 +30,7 @@ _NOT_SUITED = (
     "No layer times: they need the CPU, one stream, synchronous calls, and a model file or PERF_COUNT."
 )
 _ALWAYS_ON = (
-    "OpenVINO cannot switch its profiler off, so every run is profiled. For plain latency, leave PERF_COUNT "
+    "OpenVINO cannot switch its profiler off, so every run is profiled. To get latency, leave PERF_COUNT "
     "off and either compile the model as it is in its file, or give: --layer-runs 0"
 )
 _ASYNCHRONOUS = "Asynchronous runs are timed, but give no layer times."

@@ -36,7 +36,7 @@ class Usage(Source):
         register(names.MINOR_FAULTS, "Page faults that needed no disk", units="faults")
         register(names.MAJOR_FAULTS, "Page faults that waited for a disk", units="faults")
         register(names.VOLUNTARY_SWITCHES, "Times that a thread waited", units="switches")
-        register(names.INVOLUNTARY_SWITCHES, "Times that a thread lost its core", units="switches")
+        register(names.INVOLUNTARY_SWITCHES, "Times that a thread was preempted", units="switches")
 
     def start(self, held: ExitStack) -> None:
         self._used = process_usage()

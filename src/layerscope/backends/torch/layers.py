@@ -19,7 +19,7 @@ from layerscope.graph import Footprint
 _COMPILING = -1
 _COMPILED_REGION = "Torch-Compiled Region"
 _COMPILED_NOTE = (
-    "This module is compiled. The operators of a compiled region are booked to the module that holds it all, "
+    "This module is compiled. The operators of a compiled region count for the module that contains it, "
     "and its generated kernels are the region's own time. Profile it uncompiled to see each submodule."
 )
 _DEVICE_NOTE = (

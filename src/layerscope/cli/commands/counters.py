@@ -9,5 +9,5 @@ from layerscope.runtime.counter_sources import counter_sources
 
 @click.command("counters")
 def command() -> None:
-    """List each counter source, and why one does not work here."""
+    """List the counters, and explain any that are unavailable."""
     deliver(lay_out(source_elements(counter_sources()), ViewOptions(**screen())))

@@ -58,7 +58,9 @@ def _options_by_side(options: dict[str, str]) -> Any:
 @click.argument("b", type=FILE, required=False)
 @output_option
 @click.option(
-    "--fail-above", metavar="5%", help="Exit with 1 if B is, with confidence, slower by more than this."
+    "--fail-above",
+    metavar="5%",
+    help="Exit with status 1 if B is slower than A by more than this, with 95% confidence.",
 )
 @skip_option
 @budget_option
@@ -66,17 +68,20 @@ def _options_by_side(options: dict[str, str]) -> Any:
     "--min-cosine",
     type=float,
     metavar="X",
-    help="Exit with 1 if an output of B has a lower cosine similarity to A's.",
+    help="Exit with status 1 if the cosine similarity of any output of A and B is below X.",
 )
 @click.option("--network", metavar="NAME", help="Which network to compare, in a capture with several.")
 @click.option(
-    "--engine", callback=_one_or_pair(click.STRING), metavar="E[,E]", help="For both sides, or for each."
+    "--engine",
+    callback=_one_or_pair(click.STRING),
+    metavar="E[,E]",
+    help="The engine for both sides, or A's and B's.",
 )
 @click.option(
     "--threads",
     callback=_one_or_pair(click.IntRange(min=1)),
     metavar="N[,N]",
-    help="For both sides, or for each.",
+    help="The thread count for both sides, or A's and B's.",
 )
 @click.option(
     "--cpus",
@@ -90,7 +95,7 @@ def _options_by_side(options: dict[str, str]) -> Any:
     type=SECONDS,
     metavar="S",
     help="Stop measuring after this long, even if the result is still unclear.  "
-    "[default: 20 to 60 for each shape, by the models' latency]",
+    "[default: 20 to 60 per input shape, longer for slower models]",
 )
 @input_options
 @generation_options

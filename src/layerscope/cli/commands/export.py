@@ -22,8 +22,20 @@ def _range(ctx: click.Context, param: click.Parameter, text: str | None) -> rang
 
 @click.command("export")
 @click.argument("file", type=FILE)
-@click.option("--format", required=True, type=click.Choice(export_formats(), case_sensitive=False))
-@click.option("-o", "--output", required=True, type=FILE, metavar="OUT", help="Write here.")
+@click.option(
+    "--format",
+    required=True,
+    type=click.Choice(export_formats(), case_sensitive=False),
+    help="The format to write.",
+)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=FILE,
+    metavar="OUT",
+    help="The file to write, or for parquet the folder.",
+)
 @click.option(
     "--inferences",
     metavar="FIRST-LAST",
@@ -41,7 +53,7 @@ def command(
     model: Path | None,
     options: dict[str, str],
 ) -> None:
-    """Convert a capture or another tool's profile for other tools."""
+    """Convert a capture or profile to Perfetto, Parquet and others."""
     refuse_to_overwrite(output, file, model, *map(Path, options.values()))
     load(file, model=model, options=options).export(output, format, inferences=inferences, details=details)
     tell(f"Wrote {output}")

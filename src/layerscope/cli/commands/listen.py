@@ -26,7 +26,10 @@ from layerscope.formats.output import unused_path
     help="Counters to sample, by name, category or category/name, with * and ?.  [default: all]",
 )
 @click.option(
-    "--period", type=float, metavar="MS", help="Between samples.  [default: 10; 50 for layerscope's programs]"
+    "--period",
+    type=float,
+    metavar="MS",
+    help="Milliseconds between counter samples.  [default: 10 for Arm NN, 50 for layerscope]",
 )
 @click.option("--no-timeline", is_flag=True, help="Record counters only.")
 @view_options
@@ -40,7 +43,11 @@ def command(
     no_timeline: bool,
     **view: Any,
 ) -> None:
-    """Record programs that speak Arm NN's protocol, until Ctrl-C or until COMMAND ends."""
+    """Record programs that use Arm NN's profiling protocol.
+
+    It runs COMMAND and stops when that ends. With no COMMAND, it records every program that connects,
+    until Ctrl-C.
+    """
     name = GATORD_SOCKET if socket is None else socket
     options = ListenOptions(
         socket=name, any_user=any_user, counters=counters, period_ms=period, timeline=not no_timeline

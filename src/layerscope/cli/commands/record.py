@@ -25,19 +25,19 @@ from layerscope.formats.output import unused_path
     "--layer-runs",
     type=click.IntRange(min=0),
     metavar="N",
-    help="Profile the layers of each model's first N runs; 0 for none.  [default: a random few]",
+    help="Time the layers in each model's first N runs; 0 for none.  [default: a random sample of runs]",
 )
 @click.option(
     "--layer-seconds",
     type=SECONDS,
     metavar="S",
-    help="Profile each model's first runs, for at most S seconds.",
+    help="Time the layers in each model's first runs, for at most S seconds.",
 )
 @click.option(
     "--layer-period",
     type=SECONDS,
     metavar="S",
-    help="Profile each model's first runs, and as many again after each pause of S seconds.",
+    help="Time the layers in each model's first runs, and repeat that after every S seconds.",
 )
 @click.option(
     "--stack-rate",
@@ -45,7 +45,7 @@ from layerscope.formats.output import unused_path
     default=DEFAULT_RATE,
     show_default=True,
     metavar="HZ",
-    help="Sample the Python stacks of all threads this many times a second; 0 for never.",
+    help="Sample the Python stacks of all threads this many times a second; 0 turns it off.",
 )
 @connect_options()
 @view_options
@@ -60,11 +60,13 @@ def command(
     connect: Connect | None,
     **view: Any,
 ) -> None:
-    """Profile an unmodified program: layerscope record -- python app.py
+    """Profile a running program without changing it.
 
-    It may also be a native one that uses ONNX Runtime or llama.cpp: layerscope record -- ./app
+    \b
+    layerscope record -- python app.py
+    layerscope record -- ./app    (C or C++, with ONNX Runtime or llama.cpp)
 
-    The program keeps its streams, signals and exit status. The report goes to standard error.
+    The program's input, output, signals and exit status are unchanged. The report goes to standard error.
     """
     schedule = LayerSchedule(runs=layer_runs, seconds=layer_seconds, period=layer_period)
     stack_rate = checked_rate(stack_rate)

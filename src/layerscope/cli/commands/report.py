@@ -36,7 +36,7 @@ def command(
     budget: str | None,
     **view: Any,
 ) -> None:
-    """Summarise a capture or another tool's profile."""
+    """Print the report of a capture or another tool's profile."""
     refuse_to_overwrite(output, file, model, *map(Path, options.values()))
     format = format or format_for(output)
     summary = load(file, model=model, options=options).summary(warmup=warmup)

@@ -32,7 +32,7 @@ from layerscope.formats.output import unused_path
 @click.option(
     "--engine",
     metavar="E",
-    help="onnxruntime, litert, torch, openvino or executorch.  [default: by the file]",
+    help="onnxruntime, litert, torch, openvino or executorch.  [default: from the file type]",
 )
 @measuring_options
 @rate_option
@@ -54,7 +54,11 @@ def command(
     budget: str | None,
     **how: Any,
 ) -> None:
-    """Measure a model, save a capture and print its report."""
+    """Measure a model, save a capture and print its report.
+
+    MODEL is an .onnx, .ort, .tflite, .xml, .pt, .pt2 or .pte file, a language model's folder, or
+    file.py:function for a function that returns a PyTorch module and its inputs.
+    """
     with (
         nullcontext(output)
         if output

@@ -79,7 +79,7 @@ def waterfall(diff: Comparison) -> Json:
     """The bars are changes, so the axis need not start at 0: A and B are lines, not bars."""
     steps = _steps(diff)
     levels = list(accumulate((step.delta_us for step in steps), initial=diff.a.time_us))
-    steps.append(_Step("Whole change", diff.delta_us, "--ink"))
+    steps.append(_Step("Total change", diff.delta_us, "--ink"))
     unit, scale = time_unit(max(levels))
     bars = {
         "type": "bar",

@@ -107,7 +107,7 @@ def _details(layer: LayerChange) -> Json:
         "A": duration(layer.a_us) if layer.a else "",
         "B": duration(layer.b_us) if layer.b else "",
         "Change": noise_mark(layer) + signed(layer.delta_us),
-        "In glue": signed(layer.glue_delta_us) if layer.glue_delta_us else "",
+        "In conversions": signed(layer.glue_delta_us) if layer.glue_delta_us else "",
         "95% interval": _interval(layer),
         "Noise": _SIGNIFICANCE[layer.significant],
         "Match": "inferred from structure" if layer.inferred else "",
@@ -127,7 +127,7 @@ def _details(layer: LayerChange) -> Json:
 
 def _parts(parts: list[Part]) -> list[str]:
     def describe(part: Part) -> str:
-        kind = ", ".join(filter(None, (part.op, "glue" if part.glue else None)))
+        kind = ", ".join(filter(None, (part.op, "conversion" if part.glue else None)))
         return f"{duration(part.time_us)} · {part.name}" + (f" ({kind})" if kind else "")
 
     return [describe(part) for part in parts] or ["nothing"]
