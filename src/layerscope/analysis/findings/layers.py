@@ -129,7 +129,7 @@ def low_mac_rate(case: Case) -> Lead | None:
     return lead(
         "low-mac-rate",
         case.stake(lost),
-        f"{percent(share_of(slow))} of the layer time is in layers with a far lower MAC rate than the others.",
+        f"{percent(share_of(slow))} of the layer time is in layers with a far lower MAC rate than others.",
         evidence=f"{listed(map(name_of, slow))}: {significant(rate)} GMAC/s, where others reach "
         f"{significant(reached)}.",
         next_step=f"They do few MACs per byte, so they are memory-bound: {less_memory}."
