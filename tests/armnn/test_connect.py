@@ -13,6 +13,7 @@ from layerscope.armnn import sockets
 from layerscope.armnn.client import channels, connect
 from layerscope.armnn.client.connect import Connect, connector_for
 from layerscope.errors import OutputError, UsageError
+from layerscope.platforms.sockets import Credentials
 from layerscope.protocol import messages, packets, static_guid
 from layerscope.records.network import Averages, LayerAverage
 from layerscope.runtime.runtime import Runtime
@@ -348,7 +349,7 @@ def test_a_forked_child_leaves_the_connection_alone(host):
 
 
 def test_a_host_of_another_user_gets_nothing_unless_allowed(host, monkeypatch, caplog):
-    monkeypatch.setattr(connect, "peer_credentials", lambda _: sockets.Credentials(1, os.geteuid() + 1))
+    monkeypatch.setattr(connect, "peer_credentials", lambda _: Credentials(1, os.geteuid() + 1))
     with runtime_for(host), host.server.accept()[0] as refused:
         assert refused.recv(100) == b""
     assert "--any-user" in caplog.text

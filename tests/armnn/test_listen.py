@@ -15,6 +15,7 @@ import layerscope as ls
 from layerscope.armnn import sockets
 from layerscope.armnn.client.connect import Connect, connector_for
 from layerscope.armnn.host import server
+from layerscope.platforms.sockets import Credentials, peer_credentials
 from layerscope.protocol import Decoder, packets
 from layerscope.runtime.runtime import Runtime
 
@@ -128,7 +129,7 @@ def test_a_backlog_past_the_limit_pauses_the_reading_and_is_marked(monkeypatch):
 
 @pytest.mark.parametrize("allowed", [False, True])
 def test_another_user_s_program(allowed, monkeypatch, caplog):
-    monkeypatch.setattr(server, "peer_credentials", lambda _: sockets.Credentials(1, os.geteuid() + 1))
+    monkeypatch.setattr(server, "peer_credentials", lambda _: Credentials(1, os.geteuid() + 1))
     with hosting(any_user=allowed) as host, host.connect() as client:
         client.sendall(real_stream("basic"))
         until(lambda: host.listener.fragile)  # Hanging up on it would abort it.
@@ -152,8 +153,8 @@ def test_a_real_second_user(allowed):
 def test_credentials_come_from_the_kernel():
     left, right = socket.socketpair()
     with left, right:
-        assert sockets.peer_credentials(left) == (os.getpid(), os.geteuid())
-    assert sockets.Credentials(1, 0).trusted
+        assert peer_credentials(left) == (os.getpid(), os.geteuid())
+    assert Credentials(1, 0).trusted
 
 
 @pytest.mark.parametrize("name", [unique_socket(), "./taken.sock"], ids=["abstract", "path"])

@@ -242,7 +242,7 @@ def test_choosing_a_backend_loads_no_engine():
         "print({'onnxruntime', 'ai_edge_litert', 'torch', 'openvino', 'executorch'} & set(sys.modules))"
     )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert printed.splitlines() == [str(sorted(ENGINES)), "set()"]
+    assert printed.splitlines() == [str(sorted([*ENGINES, "huggingface"])), "set()"]
 
 
 def left_out(network):
