@@ -46,7 +46,8 @@ def assert_layers_lie_within_their_runs(path):
 def test_run_saves_a_capture_that_reads_the_same_here(system):
     (folder := Path("modèles 模型")).mkdir()
     model = shutil.move(planted_model("onnxruntime", "."), folder / "réseau 一.onnx")
-    there = system.cli_json("run", model, "--runs", 5, "--threads", 1, "-o", folder / "a b.lsc")
+    options = "--runs", 5, "--threads", 1, "--skip", "limits"
+    there = system.cli_json("run", model, *options, "-o", folder / "a b.lsc")
     here = ls.load(folder / "a b.lsc").summary().to_dict()
     (network,) = there["networks"]
     assert there["complete"]

@@ -10,8 +10,9 @@ from support.engine_models import PLANTED_NODES, planted_model
 from support.programs import earlier_capture, write_program
 
 
-def test_demo(windows):
-    assert b"Conv" in windows.cli("demo")[0]
+def test_demo(windows, monkeypatch):
+    monkeypatch.delenv("LAYERSCOPE_SKIP")
+    assert b"Conv" in windows.cli("demo", "--runs", 2)[0]
     assert len(list(Path().glob("*.html"))) == 1
 
 

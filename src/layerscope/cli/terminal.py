@@ -46,7 +46,7 @@ def deliver(
     """Write a report. A table uses the stream's encoding, and other formats are always UTF-8."""
     if output:
         with replacing(output) as draft:
-            draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+            draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
         return
     if (stream := sys.stderr if stderr else sys.stdout) is None:
         raise OutputError("Cannot write to standard output, which is closed. Send it to a file or /dev/null.")

@@ -9,7 +9,7 @@ from layerscope.profiler.json_output import write_json
 
 def write(export: Export, path: Path) -> None:
     layers = layers_by_guid(export.capture) if export.details else None
-    with path.open("w", encoding="utf-8") as stream:
+    with path.open("w", encoding="utf-8", newline="\n") as stream:
         write_json(network_events(export.capture), stream, layers)
 
 

@@ -10,7 +10,7 @@ from layerscope.profiler.text_output import write_text
 
 def write(export: Export, path: Path) -> None:
     events = heapq.merge(*network_events(export.capture), key=lambda event: event.start_ns)
-    with path.open("w", encoding="utf-8") as stream:
+    with path.open("w", encoding="utf-8", newline="\n") as stream:
         write_text(events, stream)
 
 
