@@ -57,7 +57,7 @@ def run(
     )
     if rate is not None and (len(requests) > 1 or requests[0].generates):
         raise UsageError(
-            "A rate is kept on one input shape. Give each dimension one size, and for a language model "
+            "--rate needs a single input shape. Give each dimension one size, and for a language model "
             "give its lengths with --dim."
         )
     setup = ModelSetup(

@@ -107,7 +107,7 @@ def tune(
         )
     refuse_to_overwrite(saved_as, *(Path(each) for each in (model, inputs) if isinstance(each, str | Path)))
     if saved_as and saved_as.suffix.lower() != ".onnx":
-        raise UsageError(f"Engines would not know {saved_as} for an ONNX model. End its name with .onnx.")
+        raise UsageError(f"Engines would not recognise {saved_as} as an ONNX model. End its name with .onnx.")
     request, *others = requests_for(dims, shapes, inputs)
     if others:
         raise UsageError("The best settings depend on the input shape. Give each dimension one size.")

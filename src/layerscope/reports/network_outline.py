@@ -103,7 +103,7 @@ def _paced(network: NetworkSummary) -> str:
     if pacing.cpu_cores is None:
         return text
     return (
-        f"{text}, {duration(pacing.cpu_us)} of CPU time an inference ({percent(pacing.cpu_cores)} of a core)"
+        f"{text}, {duration(pacing.cpu_us)} of CPU time per inference ({percent(pacing.cpu_cores)} of a core)"
     )
 
 

@@ -26,7 +26,7 @@ _MOST_FAILURES = 5
 
 def render(result: TuningResult, format: str, options: ViewOptions) -> str:
     if format not in _VIEWS:
-        raise UsageError(f"A tuning has no '{format}' view. Choose from: {', '.join(_VIEWS)}.")
+        raise UsageError(f"A tuning result has no '{format}' format. Choose from: {', '.join(_VIEWS)}.")
     return _VIEWS[format](result, options)
 
 
@@ -51,7 +51,7 @@ def outline(result: TuningResult, options: ViewOptions, width: float = math.inf)
 
 
 def facts(result: TuningResult) -> list[tuple[str, str]]:
-    samples = "made-up inputs" if result.made_up else plural(result.checked_samples, "sample")
+    samples = "generated inputs" if result.made_up else plural(result.checked_samples, "sample")
     if result.calibration_samples and not result.made_up:
         others = f"{result.calibration_samples:,} others" if result.held_out else "the same"
         samples += f", with {others} for calibration"
@@ -102,7 +102,7 @@ def _grid(result: TuningResult, candidates: list[Candidate], width: float) -> It
     legend = ["* best", *(["= baseline"] if result.improved else [])]
     if any(each.status in _MARKS for each in candidates):
         legend.append("! too inaccurate or late" if result.rate_hz else "! too inaccurate")
-    rough = " Only the best's gain is measured afresh; the rest are rough." if result.best.confirmed else ""
+    rough = " Only the best was measured again; the other gains are rough." if result.best.confirmed else ""
     yield Remark(f"{', '.join(legend)}.{rough}", "quiet")
 
 

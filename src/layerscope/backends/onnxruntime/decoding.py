@@ -37,7 +37,7 @@ class OnnxDecoder(Decoder):
             )
         if layout.others:
             raise ModelError(
-                f"Cannot generate: the input '{layout.others[0]}' cannot be generated. {_OWN_LOOP}"
+                f"Cannot generate text: the input '{layout.others[0]}' has no default. {_OWN_LOOP}"
             )
         self._layout, self._reader = layout, StepReader(layout)
         self._specs = {spec.name: spec for spec in specs}

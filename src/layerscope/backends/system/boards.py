@@ -28,7 +28,7 @@ class TimeByCoreKind(Source):
     def __init__(self, root: Path) -> None:
         self._kinds, self._folder = core_kinds(root), root / "proc/self/task"
         if not self._kinds:
-            raise UnavailableError("The kernel shows no big and little cores, so there is nothing to tell.")
+            raise UnavailableError("The kernel shows no big and little cores.")
         self._tick_us = 1_000_000 // os.sysconf("SC_CLK_TCK")
 
     def declare(self, register: Register) -> None:

@@ -23,7 +23,7 @@ class ThreadEvents(Source):
         if event.type == PERF_TYPE_HARDWARE and len(allowed_kinds(root)) > 1:
             # The kernel ties the event to one kind, and the rest would be scaled up from that kind's rate.
             raise UnavailableError(
-                "Big and little cores count apart. Keep the process to one kind, with --cpus or taskset."
+                "Big and little cores have separate counters. Choose one kind with --cpus or taskset."
             )
         PerfCounter(event).close()
         _threads()

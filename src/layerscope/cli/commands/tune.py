@@ -40,14 +40,14 @@ def _list_of(convert: Callable[..., Any]) -> Callable[..., Any]:
     multiple=True,
     callback=_list_of(click.STRING),
     metavar="E,...",
-    help="The engines to try, the baseline's first.  [default: all that can run the model]",
+    help="The engines to try. The first is the baseline's.  [default: all that can run the model]",
 )
 @click.option(
     "--threads",
     multiple=True,
     callback=_list_of(click.IntRange(min=1)),
     metavar="N,...",
-    help="The thread counts to try, the baseline's first.  [default: the engine's, then 1, 2, 4...]",
+    help="The thread counts to try. The first is the baseline's.  [default: the engine's, then 1, 2, 4...]",
 )
 @cpus_option
 @click.option("--quantize", "--quantise", is_flag=True, help="Also try ONNX Runtime's quantiser.")
@@ -57,7 +57,7 @@ def _list_of(convert: Callable[..., Any]) -> Callable[..., Any]:
     default=DEFAULT_MIN_COSINE,
     show_default=True,
     metavar="X",
-    help="The least cosine similarity to the baseline's outputs.",
+    help="Reject a candidate whose outputs have a lower cosine similarity to the baseline's.",
 )
 @click.option(
     "--goal",
@@ -66,14 +66,17 @@ def _list_of(convert: Callable[..., Any]) -> Callable[..., Any]:
 )
 @rate_option
 @click.option(
-    "--seconds", type=SECONDS, metavar="S", help=f"The time for it all.  [default: {DEFAULT_SECONDS:g}]"
+    "--seconds",
+    type=SECONDS,
+    metavar="S",
+    help=f"The time limit for the whole search.  [default: {DEFAULT_SECONDS:g}]",
 )
 @click.option("--save-model", type=FILE, metavar="FILE", help="Write the best model here, as a new file.")
 @input_options
 @format_option
 @click.option("--top", type=click.IntRange(min=0), metavar="N", help="Show the N best candidates; 0 for all.")
 def command(model: Path, output: Path | None, format: str | None, top: int | None, **how: Any) -> None:
-    """Find the fastest way to run a model here that keeps its outputs."""
+    """Find the fastest accurate way to run a model on this machine."""
     refuse_to_overwrite(output, model, how["inputs"])
     if output and how["save_model"] and output.resolve() == how["save_model"].resolve():
         raise click.BadParameter(

@@ -107,7 +107,7 @@ def warnings_on(trials: Trials, baseline: Candidate, best: Candidate) -> Iterato
         yield "The inputs were made up, which is weak evidence of accuracy. Give real ones with --inputs."
     elif not trials.held_out:
         yield (
-            "There are too few samples to keep some from calibration, so the cosines may be too high. "
+            "There are so few samples that all were used for calibration, so the cosines may be too high. "
             "Give more with --inputs."
         )
     if not trials.is_repeatable:
