@@ -23,6 +23,8 @@ from layerscope.service.threads import start_thread
 DRAIN_SECONDS = 0.125
 """The longest time between turns. A kill loses this much, and the turn that is under way."""
 _EARLIEST_PART_OF_PERIOD = 0.7
+_BUSY_BYTES, _BUSY_SECONDS = 64 << 10, 0.05
+"""After a turn with this many bytes of rows the next comes sooner, which keeps the buffers small."""
 
 Source = Callable[[], Iterable[Message]]
 """Hands over what it has gathered since it was last called."""
@@ -45,7 +47,7 @@ class Drain:
         self._sources: list[Source] = []
         self._described: set[int] = set()
         self._bell: SimpleQueue[threading.Event | None] = SimpleQueue()
-        self._stopping = False
+        self._stopping = self._is_busy = False
         self._began = monotonic()
         self._ended = start_thread(self._run)
 
@@ -79,10 +81,10 @@ class Drain:
     def _run(self) -> None:
         last = False
         while not last:
-            waiter = None
+            waiter, period = None, _BUSY_SECONDS if self._is_busy else self.period
             # A turn's own time counts: beside a program that holds the GIL, it is most of the period.
             with suppress(Empty):
-                waiter = self._bell.get(timeout=max(self._began + self.period - monotonic(), 0))
+                waiter = self._bell.get(timeout=max(self._began + period - monotonic(), 0))
             last, self._began = self._stopping, monotonic()
             self._router.catch_up()
             self._pass_on()
@@ -94,6 +96,7 @@ class Drain:
         # Sources go first, so that the definitions that their rows name are in the backlog by now.
         polled = [message for source in list(self._sources) for message in self._poll(source)]
         if not (messages := self._backlog.take() + polled):
+            self._is_busy = False
             self._forward([])
             return
         definitions: list[Item] = []
@@ -111,6 +114,7 @@ class Drain:
                 notices.append(message)
         kinds = TABLES.values() if tables and self.recording else ()
         rows = [table for dtype in kinds for table in _joined(tables[dtype])]
+        self._is_busy = sum(table.nbytes for table in rows) >= _BUSY_BYTES
         self._forward([*definitions, *rows, *notices])
         # Samples have waited longest, so they are the first that a kill must not take.
         if items := [*definitions, *self._samples(readings), *rows]:
