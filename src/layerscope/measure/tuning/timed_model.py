@@ -85,7 +85,8 @@ class TimedModel:
         network = LoadedNetwork(executable, NetworkLog(executable.network, lambda item: None))
         self._bound = network.run_first(request)
         # Shorter than `run` warms up for, since a search has many candidates and compares only medians.
-        times, until = [], monotonic() + _WARMUP_SECONDS
+        times: list[int] = []
+        until = monotonic() + _WARMUP_SECONDS
         while not times or monotonic() < until:
             times.append(network.run_plain(self._bound)[1])
         self._latency = max(float(np.median(times[len(times) // 2 :])), 1) / 1e9
