@@ -180,6 +180,8 @@ def test_a_missing_source_is_absent_and_says_why(tmp_path):
         "CPU frequency",
         "Temperature",
         "Energy",
+        "Time on big and little cores",
+        "Throttling and under-voltage",
         "Nonsense",
     ]
     assert "modprobe intel_rapl_msr" in missing["Energy"]
