@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import sys
 import threading
 import weakref
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import layerscope as ls
+from layerscope.api.readers import read_profile
 from layerscope.backends.onnxruntime import per_run, profiling
 
 from support.command import cli_process
@@ -270,3 +272,14 @@ def test_an_engine_without_per_run_profiling_is_replayed_afterwards(expected, mo
     assert network.layers[0].sources[0] == "/stem/conv"
     assert network.macs == 48 * 48 * 16 * (27 + 400) + 160
     assert "layerscope's own runs" in " ".join(network.notes)
+
+
+def test_layers_are_profiled_again_after_the_temporary_files_are_cleaned():
+    with ls.profile("app.lsc", layer_runs=6):
+        session = ort.InferenceSession(small_cnn())
+        session.run(None, FEED)
+        (folder,) = Path(os.environ["LAYERSCOPE_PROFILE"]).glob("layerscope-*")
+        folder.rmdir()
+        for _ in range(5):
+            session.run(None, FEED)
+    assert len(set(read_profile(Path("app.lsc")).executions["inference"])) == 5
