@@ -141,7 +141,7 @@ def _steady(network: Network, runs: Runs, times: LayerTimes) -> Steady:
 
 
 def _less_events(cost: ProfilerCost, time: Floats, calls: Floats, event_ns: float) -> Floats:
-    """Subtract the profiler's cost, but leave each call at least the time of a call in the calibration chain."""
+    """Subtract the profiler's cost, but leave each call at least as long as a calibration call."""
     return np.maximum(time - calls * event_ns, calls * cost.dispatch_ns)
 
 

@@ -45,7 +45,7 @@ def write(export: Export, path: Path) -> None:
 
 
 class _Event:
-    """A packet that is modified and rewritten for each event, which is much faster than creating a new one."""
+    """A packet that is modified and rewritten for each event, which is faster than creating a new one."""
 
     def __init__(self, trace: "_Trace", **fields: Any) -> None:
         self._trace = trace

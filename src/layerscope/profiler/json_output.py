@@ -57,7 +57,7 @@ def write_json(
 
 
 def _merge(events: Iterable[Event]) -> list[_Node]:
-    """Merge events into Arm NN's top-level objects, and separately collect the events that Arm NN would omit."""
+    """Merge events into Arm NN's top-level objects, and also collect those that Arm NN would omit."""
     known = {label: _Node(name) for label, name in (_OPENING | {INFERENCE: INFERENCES_KEY}).items()}
     others: dict[str, _Node] = {}
     for outermost in events:

@@ -69,7 +69,7 @@ def message_words(thread_bytes: int) -> tuple[int, ...]:
 
 
 def find_messages(body: Body, thread_bytes: int) -> tuple[list[int], ProtocolError | None]:
-    """Return the word at which each whole message starts, and the error that ended the packet early, if any."""
+    """Return the word at which each whole message starts, and any error that ended the packet early."""
     words = array("I", body.data[: len(body.data) & ~3])
     if body.order != sys.byteorder:
         words.byteswap()

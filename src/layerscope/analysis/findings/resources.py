@@ -63,7 +63,7 @@ def _settled_at(capture: CaptureData) -> int:
 
 
 def _growth_while_profiling(samples: Table, runs: Table) -> float:
-    """The memory growth in the sample intervals that contain a profiled run, or a run slowed by our own work."""
+    """The memory growth in the sample intervals that contain a profiled run or one that we slowed."""
     slowed = runs[runs["profiled"]]
     if len(slowed) == len(runs):
         return 0.0  # With no plain runs, the program's growth cannot be told from ours in this way.

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def scale_for(value: float) -> float:
-    """Choose the value of one wire unit, so that values of about this size keep 3 digits and can still grow."""
+    """Choose the value of one wire unit, so that values of this size keep 3 digits and can grow."""
     size, scale = min(max(abs(value), 1e-30), 1e30), 1.0
     while size / scale >= 1 << 28:
         scale *= _STEP

@@ -48,7 +48,7 @@ class StreamReader:
 
     @property
     def has_loaded_networks(self) -> bool:
-        """Whether any network has no end-of-life event. layerscope sends that event, but Arm NN never does."""
+        """Whether any network has no end-of-life event. We send that event, but Arm NN never does."""
         return bool(self._structure.living)
 
     def feed(self, data: bytes) -> list[Item]:
