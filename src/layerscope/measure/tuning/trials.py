@@ -1,7 +1,7 @@
 """Tries candidates one at a time beside the baseline, and keeps what was found."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -38,6 +38,7 @@ class Trials:
         settings = job.defaults_of(job.engines[0])
         self.baseline = Trial(settings, label_of(settings, job), job.model, job.request)
         self.all = [self.baseline]
+        self.after_attempt: Callable[[], None] = lambda: None
         workshop.announce("Measuring the baseline")
         self._racer = Racer(self.baseline, workshop, job, stack)
         samples, self.samples_left_out = self._racer.call("samples", _TIME_FOR_SAMPLES * job.seconds)
@@ -92,6 +93,7 @@ class Trials:
         except (LayerscopeError, RuntimeError) as error:
             trial.failure = first_line(error)
         self.all.append(trial)
+        self.after_attempt()
         return trial
 
     def _time(self, racer: Racer) -> None:

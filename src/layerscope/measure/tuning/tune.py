@@ -30,8 +30,8 @@ from layerscope.runtime.machine import describe_machine
 _SEARCH_ENDS, _EARLIEST_SEARCH_END, _CONFIRMATION_ENDS = 0.72, 0.4, 0.93
 """As parts of the whole time."""
 _LONGEST_CONFIRMATION = 20.0
-_STARTS_IN_A_ROUND = 3
-"""A round of the confirmation takes about as long as starting the baseline this many times."""
+_STARTS_IN_A_ROUND = 1.5
+"""A round of the confirmation takes about as long as starting both sides this many times."""
 _STARTS_FOR_MEMORY = 3
 _LEAST_BASELINE_PATIENCE = 600.0
 
@@ -79,11 +79,9 @@ class _Tuning:
         return outcome.best_trial(self._trials, self._winner or self._trials.leader)
 
     def _search(self) -> None:
-        seconds, search = self._job.seconds, Search(self._trials)
-        confirming = FEWEST_ROUNDS * _STARTS_IN_A_ROUND * self._trials.baseline.starting_seconds
-        self._workshop.deadline = max(
-            min(_SEARCH_ENDS * seconds, seconds - confirming), _EARLIEST_SEARCH_END * seconds
-        )
+        search = Search(self._trials)
+        self._trials.after_attempt = self._set_search_deadline
+        self._set_search_deadline()
         try:
             search.run()
             self._complete = True
@@ -93,10 +91,23 @@ class _Tuning:
             self._warnings += search.warnings
             self._workshop.deadline = math.inf
 
+    def _set_search_deadline(self) -> None:
+        seconds = self._job.seconds
+        end = min(_SEARCH_ENDS * seconds, _CONFIRMATION_ENDS * seconds - self._confirming_seconds)
+        self._workshop.deadline = max(end, _EARLIEST_SEARCH_END * seconds)
+
+    @property
+    def _confirming_seconds(self) -> float:
+        """About the least that confirming the leader will take. Some engines are slow to load."""
+        starting = self._trials.baseline.starting_seconds + self._trials.leader.starting_seconds
+        return FEWEST_ROUNDS * _STARTS_IN_A_ROUND * starting
+
     def _decide(self) -> None:
         trials, workshop, end = self._trials, self._workshop, _CONFIRMATION_ENDS * self._job.seconds
         with suppress(LayerscopeError):  # The winner's own failure shows below.
-            self._winner = choose_winner(trials, until=(workshop.elapsed + end) / 2)
+            self._winner = choose_winner(
+                trials, until=min((workshop.elapsed + end) / 2, end - self._confirming_seconds)
+            )
         while (winner := self._winner or trials.leader) is not trials.baseline:
             seconds = min(max(end - workshop.elapsed, 1.0), _LONGEST_CONFIRMATION)
             try:
