@@ -10,31 +10,20 @@ import pytest
 
 from layerscope.cli import main
 
+from support.manual import blocks, commands
 from support.needs import ROOT, need_module
 from support.onnx_graphs import small_cnn
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-
-def blocks(page, *languages):
-    return re.findall(
-        rf"^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE
-    )
-
-
 PROGRAMS = {
     f"{page.stem}-{number}": code
     for page in PAGES
+    if page.stem != "tutorial"  # Its script needs a download, so it has a test of its own.
     for number, code in enumerate(blocks(page, "python"), 1)
     if not code.startswith("# Fragment")
 }
-COMMANDS = [
-    line.removeprefix("$ ")
-    for page in PAGES
-    for block in blocks(page, "sh", "console")
-    for line in block.replace("\\\n", " ").splitlines()
-    if line.removeprefix("$ ").startswith("layerscope ")
-]
+COMMANDS = [line for page in PAGES for line in commands(page)]
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
