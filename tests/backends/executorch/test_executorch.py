@@ -121,6 +121,15 @@ def test_without_an_etrecord_the_program_gives_operators_and_work(portable, dele
     assert [each.macs for each in kernels] == [None, None]
 
 
+def test_memory_is_known_unless_a_delegate_hides_its_tensors(portable, delegated):
+    feature_map, weights = 4 * 8 * 14 * 14, 4 * sum(each.numel() for each in NET.parameters())
+    for network in (measured(portable, named=False), measured(delegated)):
+        # The skip connection keeps one map alive beside the input and output of the block's layers.
+        assert 3 * feature_map <= network.memory.peak_tensor_bytes < 5 * feature_map
+        assert network.memory.weight_bytes == pytest.approx(weights, rel=0.1)
+    assert "ETRecord" in measured(delegated, named=False).memory.unknown["peak_tensor_bytes"]
+
+
 def test_a_method_can_be_chosen(portable):
     assert measured(portable, method="head").macs == 3 * 8 * 4
     assert "forward, head" in refusal("run", portable, "--option", "method=tail")
