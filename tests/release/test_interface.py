@@ -13,6 +13,8 @@ import click
 import msgspec
 
 import layerscope
+import layerscope.engine
+import layerscope.graph
 import layerscope.protocol
 from layerscope.analysis.diff.result import Comparison
 from layerscope.analysis.grouping import Group
@@ -96,7 +98,7 @@ def members(name, value):
 
 
 def python_names():
-    for module in (layerscope, layerscope.protocol):
+    for module in (layerscope, layerscope.protocol, layerscope.engine, layerscope.graph):
         for name in module.__all__:
             yield from members(f"{module.__name__}.{name}", getattr(module, name))
     for kind in HANDED_OUT:
