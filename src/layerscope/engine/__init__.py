@@ -13,6 +13,7 @@ from layerscope.engine.trial import try_in_subprocess
 from layerscope.engine.watched_model import WatchedModel
 from layerscope.engine.watching import Call, Watcher
 from layerscope.formats.xnnpack.layers import DelegatedLayers
+from layerscope.platforms.clock import monotonic_ns
 from layerscope.records.generation import Activity
 from layerscope.records.lookup import Column, group_rows, span_at
 from layerscope.records.nesting import NO_PARENT, parents
@@ -72,6 +73,7 @@ __all__ = [
     "generate_inputs",
     "group_rows",
     "make_executions",
+    "monotonic_ns",
     "named_after",
     "new_stream",
     "offset_to_monotonic",

@@ -11,6 +11,7 @@ from layerscope.engine import Call, ObjectMap, Watcher, describe_arrays
 from layerscope.graph import Tensor
 
 _FEED_NAMES = ("input_feed", "input_dict_ort_values", "iobinding")
+_SHAPE_OF_ARRAY = vars(np.ndarray)["shape"].__get__
 
 
 class Feeds:
@@ -25,13 +26,10 @@ class Feeds:
         watcher.hook(module.IOBinding, "bind_input", after=self._bind_memory)
 
     def key(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Hashable:
-        feed = arguments[2] if len(arguments) > 2 else feed_of(arguments, named)
-        if type(feed) is not dict:
+        try:  # The usual call, with a dictionary of arrays, runs no Python loop.
+            return (*arguments[2], *map(_SHAPE_OF_ARRAY, arguments[2].values()))
+        except (IndexError, TypeError, AttributeError):
             return self.describe(arguments, named)
-        return (
-            *feed,
-            *[each.shape if type(each) is np.ndarray else describe_value("", each) for each in feed.values()],
-        )
 
     def describe(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Tensor, ...]:
         feed = feed_of(arguments, named)
