@@ -14,6 +14,7 @@ from layerscope.engine.watched_model import WatchedModel
 from layerscope.engine.watching import Call, Watcher
 from layerscope.formats.xnnpack.layers import DelegatedLayers
 from layerscope.platforms.clock import monotonic_ns
+from layerscope.platforms.processes import at_fork
 from layerscope.records.generation import Activity
 from layerscope.records.lookup import Column, group_rows, span_at
 from layerscope.records.nesting import NO_PARENT, parents
@@ -65,6 +66,7 @@ __all__ = [
     "TimedRun",
     "WatchedModel",
     "Watcher",
+    "at_fork",
     "calibrate",
     "check_model_file",
     "describe_arrays",

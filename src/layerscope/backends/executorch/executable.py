@@ -22,6 +22,7 @@ from layerscope.engine import (
     check_model_file,
     generate_inputs,
     make_executions,
+    monotonic_ns,
     with_file,
 )
 from layerscope.errors import ModelError, UsageError
@@ -33,7 +34,6 @@ from layerscope.formats.profiles.etdump.events import DELEGATE_CALL, Step, read_
 from layerscope.formats.profiles.etdump.layers import MethodLayers, fits
 from layerscope.formats.scratch import scratch_folder
 from layerscope.graph import index_limits
-from layerscope.platforms.clock import monotonic_ns
 
 _OPTIONS = ("method", "etrecord", "data")
 _RUNS_IN_A_DUMP = 50

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from layerscope.engine import Activity, Call, Request, Watcher
-from layerscope.platforms.clock import monotonic_ns
+from layerscope.engine import Activity, Call, Request, Watcher, monotonic_ns
 
 
 def watch_generate(module: Any, watcher: Watcher) -> None:

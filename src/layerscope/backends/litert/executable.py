@@ -30,12 +30,12 @@ from layerscope.engine import (
     TimedRun,
     check_model_file,
     make_executions,
+    monotonic_ns,
     with_file,
 )
 from layerscope.errors import ModelError, UsageError
 from layerscope.formats.models.tflite import Signature, Subgraph, read_model
 from layerscope.graph import index_limits
-from layerscope.platforms.clock import monotonic_ns
 
 _BATCH_RUNS = 256
 _PLAIN_SCRIPT = """

@@ -16,11 +16,10 @@ from layerscope.backends.litert.events import EventReader
 from layerscope.backends.litert.interpreter import Arrays, PlainModel, quietly
 from layerscope.backends.litert.native import NativeModel, ProfilerError
 from layerscope.backends.litert.settings import Settings
-from layerscope.engine import DelegatedLayers, Table, TimedRun, try_in_subprocess
+from layerscope.engine import DelegatedLayers, Table, TimedRun, monotonic_ns, try_in_subprocess
 from layerscope.errors import ModelError
 from layerscope.extras import require
 from layerscope.formats.models.tflite import RANDOM, Signature, Subgraph, TfliteModel, read_model
-from layerscope.platforms.clock import monotonic_ns
 
 TESTED_VERSION = "2.4.1"
 RESOLUTION_NS = 1000

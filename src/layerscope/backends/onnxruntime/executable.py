@@ -32,13 +32,13 @@ from layerscope.engine import (
     check_model_file,
     from_high_resolution_clock,
     make_executions,
+    monotonic_ns,
     with_file,
 )
 from layerscope.errors import ModelError
 from layerscope.extras import require
 from layerscope.formats.models.onnx import read_graph
 from layerscope.formats.scratch import scratch_folder
-from layerscope.platforms.clock import monotonic_ns
 
 _EVENTS_IN_A_PROFILE = 50_000
 """The engine holds about 2 kB for each event until its profile ends, and drops those past a million."""

@@ -16,10 +16,9 @@ from layerscope.backends.onnxruntime.options import OptionCopies
 from layerscope.backends.onnxruntime.run_profiles import RunProfiles
 from layerscope.backends.onnxruntime.sessions import CPU, FATAL_ONLY, SessionSetup
 from layerscope.backends.onnxruntime.watched import RUN_OPTIONS_POSITION, WatchedSession
-from layerscope.engine import Call, ObjectMap, ProfilerCost, Watcher, calibrate
+from layerscope.engine import Call, ObjectMap, ProfilerCost, Watcher, calibrate, monotonic_ns
 from layerscope.formats.models.onnx import read_graph
 from layerscope.graph import weight_bytes
-from layerscope.platforms.clock import monotonic_ns
 
 _REMOTE = "AzureExecutionProvider"
 """It is in the usual build, and takes no node of an ordinary model."""

@@ -29,13 +29,13 @@ from layerscope.engine import (
     Probe,
     TimedRun,
     check_model_file,
+    monotonic_ns,
     with_file,
 )
 from layerscope.errors import ModelError, UsageError
 from layerscope.extras import require
 from layerscope.formats.models.onnx import OnnxGraph
 from layerscope.graph import Graph, index_limits
-from layerscope.platforms.clock import monotonic_ns
 
 _PLAIN_SCRIPT = """
 import openvino

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,10 @@ from layerscope.engine import (
     Table,
     TimedRun,
     make_executions,
+    monotonic_ns,
     with_file,
 )
 from layerscope.errors import ModelError, UsageError
-from layerscope.platforms.clock import monotonic, monotonic_ns
 
 _MODES = ("no_grad", "inference_mode")
 _BATCH_EVENTS = 100_000
@@ -86,7 +87,7 @@ class TorchExecutable(Executable):
         self._trace: KinetoTrace | None = None
         self._latest: Arguments | None = None
         self._tables: list[Table] = []
-        self._runs, self._collected_at = 0, monotonic()
+        self._runs, self._collected_at = 0, perf_counter()
         with ExitStack() as undo:
             own_threads = Threads.borrow(undo)
             self._threads = options.threads or own_threads
@@ -164,11 +165,11 @@ class TorchExecutable(Executable):
     def collect(self, *, force: bool) -> Table | None:
         is_full = self._runs * self._book.events_per_run >= _BATCH_EVENTS
         # Ending a trace in the middle of a burst of runs would leave the next run cold.
-        is_late = len(self._tables) > 0 and monotonic() - self._collected_at > _BATCH_SECONDS
+        is_late = len(self._tables) > 0 and perf_counter() - self._collected_at > _BATCH_SECONDS
         if not (force or is_full or (is_late and not self._trace)):
             return None
         self._read_trace()
-        tables, self._tables, self._runs, self._collected_at = self._tables, [], 0, monotonic()
+        tables, self._tables, self._runs, self._collected_at = self._tables, [], 0, perf_counter()
         book = self._book
         self.network = replace(
             self.network,

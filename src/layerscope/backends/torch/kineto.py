@@ -19,9 +19,7 @@ from torch.autograd import profiler
 
 from layerscope.backends.torch.calls import SharedPatch, module_calls, this_thread
 from layerscope.backends.torch.places import ModuleMap
-from layerscope.engine import Patches, TimedRun, offset_to_monotonic
-from layerscope.platforms.clock import monotonic_ns
-from layerscope.platforms.processes import at_fork
+from layerscope.engine import Patches, TimedRun, at_fork, monotonic_ns, offset_to_monotonic
 
 MARKER = "layerscope module "
 """Followed by the module's position. That of the root marks a whole run."""

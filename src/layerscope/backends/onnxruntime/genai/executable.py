@@ -26,11 +26,11 @@ from layerscope.engine import (
     Table,
     TimedRun,
     make_executions,
+    monotonic_ns,
     with_file,
 )
 from layerscope.errors import ModelError, UsageError
 from layerscope.extras import require
-from layerscope.platforms.clock import monotonic_ns
 
 
 @dataclass(eq=False)
