@@ -14,7 +14,7 @@ import numpy as np
 from layerscope.analysis.layer_times import Floats, LayerTimes, sum_by_run
 from layerscope.analysis.runs import Runs
 from layerscope.analysis.stalls import (
-    FEWEST_RUNS,
+    FEWEST_FOR_STALLS,
     Steady,
     hide_in_long_calls,
     of_repeated_input,
@@ -66,7 +66,7 @@ def correct(network: Network, runs: Runs, times: LayerTimes) -> Correction | Non
             _less_events(cost, times.time, calls, cost.event_ns), cost.event_ns, (_STALLS_KEPT,)
         )
     event_ns, corrected = cost.event_ns, _less_events(cost, time, calls, cost.event_ns)
-    if min(len(plain), len(runs.profiled)) >= FEWEST_RUNS and not times.overlap_ns:
+    if min(len(plain), len(runs.profiled)) >= FEWEST_FOR_STALLS and not times.overlap_ns:
         latency = usual(plain)
         excess = float(np.nansum(corrected)) - (latency - cost.run_ns)
         # On a busy machine, or among a program's threads, plain runs wait too and are only an upper limit.
@@ -120,7 +120,11 @@ def _unseen_notes(runs: Runs) -> tuple[str, ...]:
     """A few profiled runs can miss a program's rare slow ones altogether."""
     plain = runs.plain["duration"]
     unseen = plain[plain > 2 * runs.profiled["duration"].max(initial=0)]
-    if len(unseen) < FEWEST_RUNS or unseen.sum() <= _MUCH_UNSEEN * plain.sum() or not len(runs.profiled):
+    if (
+        len(unseen) < FEWEST_FOR_STALLS
+        or unseen.sum() <= _MUCH_UNSEEN * plain.sum()
+        or not len(runs.profiled)
+    ):
         return ()
     return (
         f"{len(unseen):,} runs, with {percent(unseen.sum() / plain.sum())} of the time, took over twice as "
@@ -133,7 +137,7 @@ def _steady(network: Network, runs: Runs, times: LayerTimes) -> Steady:
         return Steady(times.time, runs.plain["duration"])
     between = _time_between_inner_calls(executions)
     by_run = times.by_run - sum_by_run(executions, between, len(times.time), runs.profiled)
-    if len(by_run) < FEWEST_RUNS:
+    if len(by_run) < FEWEST_FOR_STALLS:
         return Steady(by_run.mean(axis=0), runs.plain["duration"])
     if network.interleaved:
         return of_repeated_input(by_run, runs)

@@ -71,7 +71,7 @@ def _layer(network: Network, index: int, figures: Figures) -> LayerSummary:
 def _module(layer: Layer) -> str | None:
     if layer.module is not None:
         return layer.module
-    name = (layer.label or (layer.sources or layer.serves or (layer.name,))[0]).strip("[]/")
+    name = layer.principal_name.strip("[]/")
     if "/" in name:
         return name.rpartition("/")[0]
     # In `Conv.3` the number only tells nodes apart, so `Conv` is not a module.

@@ -52,7 +52,7 @@ def notes_on_network(
     capture: CaptureData, network: Network, whole: NetworkSummary, groups: Sequence[ShapeGroupSummary]
 ) -> tuple[str, ...]:
     notes = list(whole.notes)
-    if any(each.replayed for each in capture.averages.get(network.id, {}).values()):
+    if capture.was_replayed(network):
         notes.append(
             "Layer times are from layerscope's own runs of the model, on copies of the program's inputs. "
             "The latency is from the program's runs."

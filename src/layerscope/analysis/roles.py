@@ -40,7 +40,7 @@ def find_roles(layers: Sequence[Layer]) -> list[Role]:
 
 
 def _member(layer: Layer) -> _Member:
-    name = layer.label or (layer.sources or layer.serves or (layer.name,))[0]
+    name = layer.principal_name
     op = layer.op or ""
     form = repr((op, [each.shape for each in layer.inputs]))
     return _Member(name or op, op, name == layer.module, form)

@@ -30,7 +30,7 @@ class Runs:
     """The runs of a network, or of one of its shape groups. Tables are rows of INFERENCES, in time order."""
 
     every: Table
-    roles: Column
+    kinds: Column
     """For each of `every`, which of the tables below it is in."""
     classes: Column
     """Within a shape group, these are equal for the runs whose times can be compared."""
@@ -55,7 +55,7 @@ class Runs:
 
     @property
     def is_warmup(self) -> Column:
-        is_warmup: Column = self.roles == _WARMUP
+        is_warmup: Column = self.kinds == _WARMUP
         return is_warmup
 
     @cached_property
@@ -64,17 +64,17 @@ class Runs:
 
     @cached_property
     def plain(self) -> Table:
-        return self.every[np.flatnonzero(self.roles == _PLAIN)]
+        return self.every[np.flatnonzero(self.kinds == _PLAIN)]
 
     @cached_property
     def profiled(self) -> Table:
         """Those whose layer times were stored. If none were, all that ran under a profiler."""
-        return self.every[np.flatnonzero(self.roles == _PROFILED)]
+        return self.every[np.flatnonzero(self.kinds == _PROFILED)]
 
     @cached_property
     def disturbed(self) -> Table:
         """Those that profiling slowed down, but that have no layer times."""
-        return self.every[np.flatnonzero(self.roles == _DISTURBED)]
+        return self.every[np.flatnonzero(self.kinds == _DISTURBED)]
 
     def by_class(self) -> list["Runs"]:
         """A group's runs, split into sets that can be compared. One shape gives one set."""
@@ -83,7 +83,7 @@ class Runs:
 
     def _subset(self, rows: Column, group: ShapeGroup | None) -> "Runs":
         return replace(
-            self, every=self.every[rows], roles=self.roles[rows], classes=self.classes[rows], group=group
+            self, every=self.every[rows], kinds=self.kinds[rows], classes=self.classes[rows], group=group
         )
 
 
@@ -91,7 +91,7 @@ def select_runs(capture: CaptureData, network: Network, warmup: Warmup = "auto")
     check_warmup(warmup)
     every = capture.inferences[capture.inferences["network"] == network.id]
     every = every[np.argsort(every["start"], kind="stable")]
-    roles, classes = _roles(capture, network, every), np.zeros(len(every), np.int64)
+    kinds, classes = _kinds(capture, network, every), np.zeros(len(every), np.int64)
     if steps := recognise(capture, network):
         groups, every["size"], classes = assign_phases(steps, every)
     else:
@@ -107,11 +107,11 @@ def select_runs(capture: CaptureData, network: Network, warmup: Warmup = "auto")
             # `run` measures one shape after another, and warms each up.
             is_warmup[rows] = np.arange(len(rows)) < (group.shape.warmup if warmup == "auto" else warmup)
         elif leading is None:
-            is_warmup[rows] = _detect_warmup(every["duration"][rows], roles[rows], classes[rows])
-    roles[is_warmup] = _WARMUP
+            is_warmup[rows] = _detect_warmup(every["duration"][rows], kinds[rows], classes[rows])
+    kinds[is_warmup] = _WARMUP
     start = int(every["start"][0]) if len(every) else 0
     runs = Runs(
-        every=every, roles=roles, classes=classes, network_runs=len(every), network_start=start, steps=steps
+        every=every, kinds=kinds, classes=classes, network_runs=len(every), network_start=start, steps=steps
     )
     return replace(runs, groups=tuple(runs._subset(rows, group) for group, rows in groups))
 
@@ -127,26 +127,25 @@ def check_warmup(warmup: object) -> None:
         raise UsageError(f"The warm-up cannot be {warmup!r}. Give 'auto' or a number of runs, 0 or more.")
 
 
-def _roles(capture: CaptureData, network: Network, every: Table) -> Column:
-    roles = np.where(every["profiled"], _PROFILED, _PLAIN).astype(np.int8)
+def _kinds(capture: CaptureData, network: Network, every: Table) -> Column:
+    kinds = np.where(every["profiled"], _PROFILED, _PLAIN).astype(np.int8)
     with_layers = capture.executions["inference"][capture.executions["network"] == network.id]
-    replayed = any(each.replayed for each in capture.averages.get(network.id, {}).values())
-    if len(with_layers) or replayed:
+    if len(with_layers) or capture.was_replayed(network):
         profiled = np.flatnonzero(every["profiled"])
-        roles[profiled[~np.isin(every["number"][profiled], with_layers)]] = _DISTURBED
-    return roles
+        kinds[profiled[~np.isin(every["number"][profiled], with_layers)]] = _DISTURBED
+    return kinds
 
 
-def _detect_warmup(durations: Column, roles: Column, classes: Column) -> Column:
+def _detect_warmup(durations: Column, kinds: Column, classes: Column) -> Column:
     """Marks a group's opening runs, up to the last slow one before the first that has the usual speed.
 
-    A run is judged against those of its own role and class, since a profiler or a larger input makes a run
+    A run is judged against those of its own kind and class, since a profiler or a larger input makes a run
     slower without its being cold. A run with too few like it neither extends the warm-up nor ends it.
     """
     is_cold, is_warm = np.zeros((2, len(durations)), bool)
-    for role in (_PLAIN, _PROFILED) if len(durations) >= _FEWEST_TO_JUDGE else ():
-        of_role = np.flatnonzero(roles == role)
-        for rows in (of_role[each] for each in group_rows(classes[of_role])):
+    for kind in (_PLAIN, _PROFILED) if len(durations) >= _FEWEST_TO_JUDGE else ():
+        of_kind = np.flatnonzero(kinds == kind)
+        for rows in (of_kind[each] for each in group_rows(classes[of_kind])):
             if len(rows) >= _FEWEST_TO_JUDGE:
                 cold = count_warmup(durations[rows])
                 is_cold[rows[:cold]], is_warm[rows[cold:]] = True, True
@@ -155,6 +154,6 @@ def _detect_warmup(durations: Column, roles: Column, classes: Column) -> Column:
     opening = np.flatnonzero(is_cold[: np.argmax(np.append(is_warm, True))])
     is_warmup: Column = np.arange(len(durations)) <= (opening[-1] if len(opening) else -1)
     # Layer times from a run that was not quite warm are better than none.
-    if len(profiled := np.flatnonzero(roles == _PROFILED)):
+    if len(profiled := np.flatnonzero(kinds == _PROFILED)):
         is_warmup[profiled[-1]] = False
     return is_warmup

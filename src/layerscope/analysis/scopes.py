@@ -6,7 +6,7 @@ from layerscope.analysis.summary import ScopeSummary, SlowCall
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.lookup import Column, group_rows
 from layerscope.records.nesting import self_times
-from layerscope.records.tables import TABLES
+from layerscope.records.tables import TABLES, start_times
 
 _SLOWEST = 3
 
@@ -37,7 +37,7 @@ def _self_times(capture: CaptureData) -> Column:
 
 
 def _first_moment(capture: CaptureData) -> int:
-    times = (getattr(capture, kind)["time" if kind == "samples" else "start"] for kind in TABLES)
+    times = (start_times(getattr(capture, kind)) for kind in TABLES)
     return min(int(each.min()) for each in times if len(each))
 
 

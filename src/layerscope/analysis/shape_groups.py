@@ -57,8 +57,14 @@ def shape_classes(capture: CaptureData, network: Network, rows: Table) -> Column
     is_listed = np.isin(ids, list(capture.shapes.get(network.id, ())))
     has_averages = np.isin(ids, list(capture.averages.get(network.id, ())))
     own_class = is_listed & (has_averages | (counts >= _FEWEST_FOR_A_CLASS))
-    by_size = -1 - (_CLASSES_PER_DOUBLING * np.log2(np.maximum(rows["size"], 1))).astype(np.int64)
+    by_size = -1 - size_classes(rows["size"])
     return np.where(own_class[shape], rows["shape"], by_size)
+
+
+def size_classes(sizes: Column, per_doubling: int = _CLASSES_PER_DOUBLING) -> Column:
+    """Bin sizes on a logarithmic scale."""
+    classes: Column = (per_doubling * np.log2(np.maximum(sizes, 1))).astype(np.int64)
+    return classes
 
 
 def common_inputs(alternatives: Sequence[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:

@@ -16,7 +16,7 @@ from layerscope.analysis.runs import Runs
 from layerscope.records.network import Network
 from layerscope.records.tables import Table
 
-FEWEST_RUNS = 3
+FEWEST_FOR_STALLS = 3
 """With fewer runs, no typical time can be estimated."""
 _SLOW = 0.25
 """A layer was slow if it added this fraction of a usual run to its own usual time."""

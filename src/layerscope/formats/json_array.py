@@ -21,7 +21,7 @@ Element = TypeVar("Element")
 MAX_ELEMENT_CHARS = 16 << 20
 CHUNK_CHARS = 1 << 20
 
-_CUT_WINDOW = 1 << 14
+_BOUNDARY_SEARCH_CHARS = 1 << 14
 _LONGEST_LITERAL = len("-Infinity")
 _NOTHING = re.compile("")
 _BETWEEN = re.compile(r"[\s,]*")
@@ -193,7 +193,7 @@ class JsonArray(Generic[Element]):
             self._boundary = re.compile(rf"\}}(?=\s*,\s*\{{\s*{re.escape(first[1])})")
 
     def _at_once(self, text: str) -> tuple[list[Element], int] | None:
-        if not (cut := self._boundary.search(text, max(len(text) - _CUT_WINDOW, 0))):
+        if not (cut := self._boundary.search(text, max(len(text) - _BOUNDARY_SEARCH_CHARS, 0))):
             return None
         try:
             return self._many.decode(f"[{text[_skip_between(text, 0) : cut.end()]}]"), cut.end()

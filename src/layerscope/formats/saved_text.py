@@ -7,6 +7,11 @@ from collections.abc import Callable, Sequence
 
 from layerscope.errors import FormatError
 
+CELL_GAP = r'[\s,;|"]++'
+"""A pattern for the text between two cells of a printed, CSV or Markdown table."""
+ROW_NUMBER = re.compile(r"\d[\d.,]{0,12}")
+"""Matches a row's number, even if a spreadsheet has grouped its digits."""
+
 _LONGEST_PREFIX = 200
 _LONGEST_SECONDS = 1e6
 _PADDING = ",;\t \xa0"

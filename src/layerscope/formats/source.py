@@ -19,7 +19,7 @@ MAX_TEXT_BYTES = 1 << 30
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _COLOUR = re.compile(r"\x1b\[[\d;]*+m")
-_WINDOW = 1 << 20
+_CHUNK_CHARS = 1 << 20
 _LONGEST_PREAMBLE = 64 << 20
 _ENOUGH_TO_PROJECT = 32 << 20
 
@@ -76,15 +76,15 @@ class Source:
         """Move `text_head` through the file, for a profile that follows a long log."""
         with self.open_text() as stream:
             self.text_head = ""
-            for _ in range(_LONGEST_PREAMBLE // _WINDOW):
-                if not (more := stream.read(_WINDOW)):
+            for _ in range(_LONGEST_PREAMBLE // _CHUNK_CHARS):
+                if not (more := stream.read(_CHUNK_CHARS)):
                     return
                 self.text_head = self.text_head[-HEAD_BYTES:] + _plain(more)
                 yield
 
     def text(self) -> str:
         with self.open_text(MAX_TEXT_BYTES) as stream:
-            return _plain("".join(iter(lambda: stream.read(_WINDOW), "")))
+            return _plain("".join(iter(lambda: stream.read(_CHUNK_CHARS), "")))
 
     def too_large(self, limit: int) -> FormatError:
         return FormatError(

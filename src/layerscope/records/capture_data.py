@@ -71,6 +71,10 @@ class CaptureData:
     def lost_events(self) -> int:
         return sum(loss.events for loss in self.losses)
 
+    def was_replayed(self, network: Network) -> bool:
+        """Whether its layer times were measured afterwards, on a copy of the program's inputs."""
+        return any(each.replayed for each in self.averages.get(network.id, {}).values())
+
     def items(self) -> Iterator[Item]:
         """The items that build this capture again."""
         if self.machine:

@@ -64,6 +64,11 @@ _UNKNOWN = {"inference": NO_INFERENCE, "macs": np.nan, "bytes": np.nan} | dict.f
 )
 
 
+def start_times(table: Table) -> Column:
+    """When each span began, or when each counter sample was taken."""
+    return table["time" if table.dtype == SAMPLES else "start"]
+
+
 def kind_of(table: Table) -> str:
     """The key of a table's type in `TABLES`."""
     return next(kind for kind, dtype in TABLES.items() if dtype == table.dtype)

@@ -60,11 +60,11 @@ def _within(candidates: Sequence[Runs], like: ShapeGroup, sizes: Table) -> Runs 
     if not parts or like.min_size is None:
         return None
     every = np.concatenate([runs.every for runs, _ in parts])
-    roles = np.concatenate([runs.roles for runs, _ in parts])
+    kinds = np.concatenate([runs.kinds for runs, _ in parts])
     classes = np.concatenate([runs.every["shape"] if group.shape else runs.classes for runs, group in parts])
     rows = np.flatnonzero((every["size"] >= sizes.min()) & (every["size"] <= sizes.max()))
     rows = rows[np.argsort(every["start"][rows], kind="stable")]
-    found = replace(parts[0][0], every=every[rows], roles=roles[rows], classes=classes[rows], group=like)
+    found = replace(parts[0][0], every=every[rows], kinds=kinds[rows], classes=classes[rows], group=like)
     return found if len(rows) else None
 
 

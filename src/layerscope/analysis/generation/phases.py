@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from layerscope.analysis.generation.requests import Steps
-from layerscope.analysis.shape_groups import Phase, ShapeGroup
+from layerscope.analysis.shape_groups import Phase, ShapeGroup, size_classes
 from layerscope.records.lookup import NOT_FOUND, Column, find
 from layerscope.records.tables import Table
 
-_CLASSES_PER_DOUBLING = 8
 _CACHED_CLASSES_PER_DOUBLING = 2
 """With a cache, the time of a decode step depends only weakly on its context."""
 _MOST_SIZE_CLASSES = 1 << 10
@@ -38,8 +37,8 @@ def assign_phases(steps: Steps, every: Table) -> Phases:
     is_decode = (sequences > 0) & ~is_prefill
     contexts = per_run(rows["sequences"] * rows["context"].astype(np.int64))
     sizes = np.select([is_prefill, is_decode], [fed, contexts], every["size"])
-    per_doubling = np.where(is_decode & (fed < contexts), _CACHED_CLASSES_PER_DOUBLING, _CLASSES_PER_DOUBLING)
-    classes = (per_doubling * np.log2(np.maximum(sizes, 1))).astype(np.int64)
+    is_cached = is_decode & (fed < contexts)
+    classes = np.where(is_cached, size_classes(sizes, _CACHED_CLASSES_PER_DOUBLING), size_classes(sizes))
     classes += np.where(is_decode, sequences * _MOST_SIZE_CLASSES, 0)
     return Phases(list(_groups(is_prefill, is_decode, sizes)), sizes, classes)
 

@@ -31,7 +31,7 @@ class _Computation(NamedTuple):
 
 class _Step(NamedTuple):
     network: _Network
-    record: bytes
+    header: bytes
     sequences: Table
     computations: list[_Computation]
 
@@ -92,16 +92,16 @@ class LlamaContext(Model):
 
     def _store(self, network: _Network, steps: list[_Step]) -> None:
         log = network.log
-        records = np.frombuffer(b"".join(step.record for step in steps), STEP)
-        sizes = records["run"]["size"].tolist()
+        headers = np.frombuffer(b"".join(step.header for step in steps), STEP)
+        sizes = headers["run"]["size"].tolist()
         shapes = {
             size: log.tag_shape((Tensor(name="tokens", dtype="int32", shape=(size,)),)).id
             for size in set(sizes)
         }
-        inferences = log.add_runs(records["run"], [shapes[size] for size in sizes])
+        inferences = log.add_runs(headers["run"], [shapes[size] for size in sizes])
         parts = [
             (at, *part)
-            for at in np.flatnonzero(records["warmup"] == 0).tolist()
+            for at in np.flatnonzero(headers["warmup"] == 0).tolist()
             for part in self._sequences.steps(steps[at].sequences)
         ]
         if parts:

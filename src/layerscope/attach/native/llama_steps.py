@@ -1,15 +1,13 @@
 """Describes llama.cpp's batches as generation steps. Requests and phases are recognised from those later."""
 
 from collections.abc import Iterator
-from itertools import count
 from typing import NamedTuple
 
+from layerscope.engine import new_stream
 from layerscope.records.generation import StatedPhase
 from layerscope.records.tables import Table
 
 _LONGEST_DRAFT = 64
-
-_streams = count(1)
 
 
 class SequenceStep(NamedTuple):
@@ -53,4 +51,4 @@ def _step(before: SequenceStep | None, tokens: int, outputs: int, context: int) 
         phase = StatedPhase.DECODE
     else:  # A program that wants more outputs scores or embeds text.
         phase = StatedPhase.PREFILL if outputs <= 1 else StatedPhase.NONE
-    return SequenceStep(before.stream if before else next(_streams), tokens, past, context, outputs, phase)
+    return SequenceStep(before.stream if before else new_stream(), tokens, past, context, outputs, phase)

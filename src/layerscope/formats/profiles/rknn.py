@@ -12,22 +12,20 @@ from layerscope.errors import FormatError
 from layerscope.formats.averaged import averaged_network
 from layerscope.formats.balance import against_total
 from layerscope.formats.profiles import CUT_SHORT, FRAGMENT, ProfileFormat
-from layerscope.formats.saved_text import Columns, prefix_remover, whole_number
+from layerscope.formats.saved_text import CELL_GAP, ROW_NUMBER, Columns, prefix_remover, whole_number
 from layerscope.formats.source import Source
 from layerscope.records.capture_data import CaptureData, Item, build_capture
 from layerscope.records.definitions import Note
 from layerscope.records.network import Layer, LayerAverage, Network, Tensor
 
-_GAP = r'[\s,;|"]++'
-"""Between two cells of the printed table, of eval_perf.csv, or of a Markdown table."""
 _HEADER = re.compile(
-    rf"(?i)\b(?:(?P<layers>ID{_GAP}Op.?Type{_GAP}Data.?Type{_GAP}Target)"
-    rf"|(?P<first_toolkit>Layer.ID{_GAP}Name{_GAP}(?:Operator{_GAP}Uid{_GAP})?Time.?\(us\))"
-    rf"|(?P<types>Op.?Type{_GAP}Call.?Number{_GAP}CPU.?Time))"
+    rf"(?i)\b(?:(?P<layers>ID{CELL_GAP}Op.?Type{CELL_GAP}Data.?Type{CELL_GAP}Target)"
+    rf"|(?P<first_toolkit>Layer.ID{CELL_GAP}Name{CELL_GAP}(?:Operator{CELL_GAP}Uid{CELL_GAP})?Time.?\(us\))"
+    rf"|(?P<types>Op.?Type{CELL_GAP}Call.?Number{CELL_GAP}CPU.?Time))"
 )
 _LAYER_ROW = re.compile(
-    rf"\W*+(?P<id>\d{{1,9}}){_GAP}(?P<op>\w{{1,100}}?)(?:{_GAP})?(?P<type>(?:U?INT|B?FLOAT|TF)\d+|BOOL|UNDEFINED)"
-    rf"{_GAP}(?P<target>[A-Z]{{3}})\b(?P<rest>.*)"
+    rf"\W*+(?P<id>\d{{1,9}}){CELL_GAP}(?P<op>\w{{1,100}}?)(?:{CELL_GAP})?(?P<type>(?:U?INT|B?FLOAT|TF)\d+|BOOL|UNDEFINED)"
+    rf"{CELL_GAP}(?P<target>[A-Z]{{3}})\b(?P<rest>.*)"
 )
 _SHAPE = re.compile(r"\(([\d, ]*+)\)")
 _SHAPES = re.compile(r'(?:[\s,;|"\\]|\.\.\.|\([\d, ]*+\))*+')
@@ -35,7 +33,6 @@ _TOTAL = re.compile(
     r"Total (?:Operator Elapsed (?:Per Frame )?)?Time ?\(us\)\W+(\d{1,3}(?:[., ]\d{3})+\b|\d{1,15})"
 )
 _DELIMITED = re.compile(r'(?i)"?ID"? *[,;\t|]')
-_ID = re.compile(r"\d[\d.,]{0,12}")
 _OUTPUT = "OutputOperator"
 _MICROSECONDS = re.compile(r"\d{1,12}(?:\.\d+)?")
 _NAME = re.compile(r'(?:^|[\s,;|"])(?!Up:)([\w/.][^\s,;|"]*+)[\s,;|"]*+$')
@@ -143,7 +140,7 @@ def _row_reader(table: _Table, header: str) -> _RowReader | None:
 
 def _add_delimited_layer(columns: Columns, table: _Table, line: str, where: str) -> None:
     cells = columns.cells(line)
-    if _ID.fullmatch(cells.get("id", "")) and "timeus" in cells:
+    if ROW_NUMBER.fullmatch(cells.get("id", "")) and "timeus" in cells:
         shapes = f"{cells.get('inputshape', '')},{cells.get('outputshape', '')}"
         layer = _layer(cells["optype"], cells["datatype"], cells["target"], shapes, cells.get("fullname", ""))
         table.add(whole_number(where, cells["id"]), layer, whole_number(where, cells["timeus"]))
@@ -153,7 +150,7 @@ def _add_printed_layer(skipped: int, table: _Table, line: str, _: str) -> None:
     """Cells may be empty or touch each other, so they are found by their form."""
     if not (row := _LAYER_ROW.match(line)) or not (shapes := _SHAPES.match(row["rest"])):
         return
-    cells = re.split(_GAP, row["rest"][shapes.end() :], maxsplit=skipped + 1)
+    cells = re.split(CELL_GAP, row["rest"][shapes.end() :], maxsplit=skipped + 1)
     if len(cells) <= skipped or not _MICROSECONDS.fullmatch(cells[skipped]):
         return
     found = _NAME.search(cells[-1][-1000:]) if len(cells) > skipped + 1 else None
@@ -179,7 +176,7 @@ def _layer(op: str, data_type: str, target: str, shapes: str, name: str) -> Laye
 
 def _add_first_toolkit_row(table: _Table, line: str, _: str) -> None:
     """The toolkit for RK1808 and RV1126 continues a long name on the next lines."""
-    cells = re.split(_GAP, line.strip(' \t,;|"'))
+    cells = re.split(CELL_GAP, line.strip(' \t,;|"'))
     if len(cells) in (3, 5) and cells[0].isdecimal() and _MICROSECONDS.fullmatch(cells[-1]):
         table.rows.append(
             (Layer(name=cells[1], op=cells[2] if len(cells) == 5 else None), float(cells[-1]), 1)
@@ -191,7 +188,7 @@ def _add_first_toolkit_row(table: _Table, line: str, _: str) -> None:
 
 def _add_type(table: _Table, line: str, _: str) -> None:
     """The type, its calls, its time on each kind of processor, its total time and its share."""
-    cells = re.split(_GAP, line.strip(' \t,;|"'))
+    cells = re.split(CELL_GAP, line.strip(' \t,;|"'))
     if len(cells) >= 6 and cells[-1].endswith("%") and all(map(_MICROSECONDS.fullmatch, cells[1:-1])):
         table.rows.append((Layer(name=cells[0], op=cells[0]), float(cells[-2]), int(float(cells[1]))))
 

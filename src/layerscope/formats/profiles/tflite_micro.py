@@ -10,7 +10,7 @@ from layerscope.errors import FormatError
 from layerscope.formats.averaged import averaged_network
 from layerscope.formats.balance import against_total
 from layerscope.formats.profiles import CUT_SHORT, FRAGMENT, ProfileFormat
-from layerscope.formats.saved_text import Columns, prefix_remover, whole_number
+from layerscope.formats.saved_text import ROW_NUMBER, Columns, prefix_remover, whole_number
 from layerscope.formats.source import Source
 from layerscope.formats.wording import percent, quantity
 from layerscope.records.capture_data import CaptureData, Item, build_capture
@@ -19,7 +19,6 @@ from layerscope.records.network import Layer, LayerAverage, Network
 
 _HEADER = re.compile(r'(?i)"*\b(?:Event\W{1,20}Tag\W{1,20}Ticks|Unique\WTag\W{1,20}Total\Wticks)')
 _LOGGED = re.compile(r"(?<!\S)(\S{1,200}) took (\d{1,18}) ticks \((-?\d{1,15}) ms\)")
-_EVENT_NUMBER = re.compile(r"\d[\d.,]{0,12}")
 _RATE = re.compile(r"(?i)ticks[ _]per[ _]second\W{1,9}([1-9]\d{0,12})\b")
 _TOTAL = "total number of ticks"
 _ROUGHEST_RATE = 0.025
@@ -105,7 +104,7 @@ def _printouts(text: str, name: str) -> list[_Printout]:
 def _add_row(printout: _Printout, cells: dict[str, str], where: str) -> None:
     """Lines that are no row, such as the program's other output, are skipped."""
     if printout.kind == "events":
-        if _EVENT_NUMBER.fullmatch(cells.get("event", "")) and "ticks" in cells:
+        if ROW_NUMBER.fullmatch(cells.get("event", "")) and "ticks" in cells:
             printout.has_gaps |= whole_number(where, cells["event"]) != len(printout.events)
             milliseconds = whole_number(where, cells["ms"]) if "ms" in cells else None
             printout.events.append(_Event(cells["tag"], whole_number(where, cells["ticks"]), milliseconds))

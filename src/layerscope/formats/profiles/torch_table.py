@@ -11,14 +11,13 @@ from layerscope.formats.averaged import averaged_network
 from layerscope.formats.balance import against_total
 from layerscope.formats.profiles import CUT_SHORT, ProfileFormat
 from layerscope.formats.profiles.torch_trace.kernels import CPU_WORK_NS
-from layerscope.formats.saved_text import prefix_remover
+from layerscope.formats.saved_text import CELL_GAP, prefix_remover
 from layerscope.formats.source import Source
 from layerscope.records.capture_data import CaptureData, Item, build_capture
 from layerscope.records.definitions import Note
 from layerscope.records.network import Layer, LayerAverage, Network
 
-_GAP = r'[\s,;|"]++'
-_HEADER = re.compile(rf"Name{_GAP}(?:Overload Name{_GAP})?(?=Self CPU (?:total )?%)")
+_HEADER = re.compile(rf"Name{CELL_GAP}(?:Overload Name{CELL_GAP})?(?=Self CPU (?:total )?%)")
 _HEADING = re.compile(
     r"(?P<memory>(?:Self )?\w+ Mem)|(?P<share>Self \w+(?: total)? %|\w+ total %)"
     r"|(?P<calls>(?:#|Number) of Calls)"
@@ -30,7 +29,7 @@ _CELLS = {
     "share": r"-?\d+(?:[.,]\d+)? ?%|NaN|0",
     "calls": r"\d{1,15}",
 }
-_FIRST_CELLS = re.compile(rf'(?<![^\s,;|"])(?:{_CELLS["share"]}){_GAP}{_TIME}')
+_FIRST_CELLS = re.compile(rf'(?<![^\s,;|"])(?:{_CELLS["share"]}){CELL_GAP}{_TIME}')
 _TOTAL = re.compile(rf"(?:Self )?(\w+) time total:\s*({_TIME})")
 _UNITS = {"us": 1e3, "µs": 1e3, "ms": 1e6, "s": 1e9}
 _STEP = re.compile(r"ProfilerStep ?[*#]\d*")
@@ -161,7 +160,7 @@ def _tables(text: str) -> list[_Table]:
 def _row_reader(prefix: str, headings: str) -> Callable[[str], _Row | None]:
     """Names hold spaces and commas, and pasting may change the gaps, so cells are found by their form."""
     columns = [(str(each.lastgroup), "CPU" in each[0]) for each in _HEADING.finditer(headings)]
-    cells = re.compile(_GAP.join(f"({_CELLS.get(kind, _TIME)})" for kind, _ in columns))
+    cells = re.compile(CELL_GAP.join(f"({_CELLS.get(kind, _TIME)})" for kind, _ in columns))
     without_prefix = prefix_remover(prefix.rstrip('"'))
 
     def read_row(line: str) -> _Row | None:
