@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import layerscope as ls
-from layerscope.runtime.inputs import InputRequest, InputSpec, generate_inputs
+from layerscope.runtime.generated_inputs import generate_inputs
+from layerscope.runtime.inputs import InputRequest, InputSpec
 
 
 def first(specs, **request):

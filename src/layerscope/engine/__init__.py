@@ -24,15 +24,10 @@ from layerscope.runtime.backend import LoadOptions
 from layerscope.runtime.call_log import CallLog, LayerCall
 from layerscope.runtime.decoder import Decoder
 from layerscope.runtime.executable import Executable, TimedRun
+from layerscope.runtime.generated_inputs import generate_inputs
 from layerscope.runtime.generation import Request, Step, new_stream
-from layerscope.runtime.inputs import (
-    InputRequest,
-    Inputs,
-    InputSpec,
-    describe_arrays,
-    generate_inputs,
-    read_inputs,
-)
+from layerscope.runtime.given_inputs import read_inputs
+from layerscope.runtime.inputs import InputRequest, Inputs, InputSpec, describe_arrays
 from layerscope.runtime.model_files import check_model_file, named_after, with_file
 from layerscope.runtime.probes import Probe
 from layerscope.service.clocks import from_high_resolution_clock, offset_to_monotonic

@@ -1,7 +1,7 @@
 """Numbers and names as people read them, for messages and reports."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 UNKNOWN = "–"
 
@@ -51,3 +51,8 @@ def tally(names: Iterable[str]) -> str:
     """The commonest first: `ADD ×3, MUL`."""
     counts = Counter(names).most_common()
     return ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in counts)
+
+
+def first_few(texts: Sequence[str], most: int) -> str:
+    """A list that is cut after `most` items: `a, b and 3 more`."""
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")

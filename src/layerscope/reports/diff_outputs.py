@@ -69,7 +69,7 @@ def _cells(output: OutputAgreement, samples: int) -> dict[str, str]:
 
 
 def error_grid(outputs: Outputs, options: ViewOptions) -> Grid | None:
-    layers = worst_layers(outputs)[: _USUAL_LAYERS if options.top is None else options.top or None]
+    layers = options.to_read(worst_layers(outputs), _USUAL_LAYERS)
     columns = [Column("Error enters at", "name"), Column("Op", "text"), Column("Adds"), Column("So far")]
     rows = [Row([each.name, each.op, spell_added(each), spell_error(each.error)]) for each in layers]
     return Grid(columns, rows) if rows else None

@@ -6,9 +6,8 @@ from dataclasses import replace
 from layerscope.analysis.generation.summary import Generation
 from layerscope.analysis.network_summary import LeftOut, NetworkSummary
 from layerscope.analysis.summary import Summary
-from layerscope.formats.wording import duration, percent, plural, quantity
+from layerscope.formats.wording import duration, first_few, percent, plural, quantity
 from layerscope.records.definitions import Machine
-from layerscope.records.network import Tensor
 from layerscope.reports.document import Element, Facts, Heading, Remark
 from layerscope.reports.generation_outline import context_elements, generation_facts
 from layerscope.reports.layer_grid import layer_elements
@@ -79,7 +78,7 @@ def network_facts(network: NetworkSummary) -> list[tuple[str, str]]:
         "Profiled": _profiled(network),
         "Start-up": _start_up(network),
         "Left out": ", ".join(map(_left_out, network.left_out)) if network.latency or network.warmup else "",
-        "Inputs": _inputs(network.inputs),
+        "Inputs": first_few(list(map(str, network.inputs)), _MOST_INPUTS),
         "Settings": ", ".join(f"{key}={value}" for key, value in network.settings.items()),
         "Work": _work(network),
         **resource_facts(network),
@@ -126,11 +125,6 @@ def _start_up(network: NetworkSummary) -> str:
 def _left_out(runs: LeftOut) -> str:
     slowest = "up to " if runs.count > 1 else ""
     return f"{runs.count:,} {_REASONS[runs.reason]} ({slowest}{duration(runs.max_us)})"
-
-
-def _inputs(tensors: tuple[Tensor, ...]) -> str:
-    more = f" and {len(tensors) - _MOST_INPUTS} more" if len(tensors) > _MOST_INPUTS else ""
-    return ", ".join(map(str, tensors[:_MOST_INPUTS])) + more
 
 
 def _work(network: NetworkSummary) -> str:

@@ -29,7 +29,7 @@ def savings_elements(network: NetworkSummary, options: ViewOptions) -> Iterator[
     grid = Grid(
         [Column("Most to gain", "name"), Column("Limit", "text"), Column("Reached"), Column("Could save")]
     )
-    for layer in ranked[: _MOST_LAYERS if options.top is None else options.top or None]:
+    for layer in options.to_read(ranked, _MOST_LAYERS):
         limit = f"{layer.compute_type} MACs" if layer.bound == "compute" else "memory"
         grid.rows.append(
             Row([layer_label(layer), limit, percent(layer.limit_fraction), duration(layer.savable_us)])

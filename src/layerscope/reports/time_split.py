@@ -31,7 +31,7 @@ def time_split_elements(summary: Summary, options: ViewOptions) -> Iterator[Elem
         detail += f", {plural(split.inferences, 'inference')} of {split.per_inference_of}"
     yield Heading("Where the time goes", detail)
     grid = _grid("Part", split)
-    listed = _LISTED if options.top is None else options.top or None
+    listed = options.row_limit(_LISTED)
     for title, time_us, parts in (
         ("Models", split.models_us, split.models),
         ("Python functions", split.functions_us, split.functions),
@@ -91,7 +91,7 @@ def _tree(calls: Sequence[Call], split: TimeSplit, options: ViewOptions) -> Grid
         parents.append(path[-1] if path else None)
         path.append(index)
     longest = sorted(range(len(calls)), key=lambda index: -calls[index].time_us)
-    lines = _TREE_LINES if options.top is None else options.top or None
+    lines = options.row_limit(_TREE_LINES)
     slowest_layers = [
         index
         for index in range(1, len(calls))

@@ -48,8 +48,12 @@ class ViewOptions:
         if (self.top or 0) < 0 or (self.depth is not None and self.depth < 1):
             raise UsageError("'top' cannot be negative, and 'depth' is at least 1.")
 
-    def to_read(self, rows: list[_Row]) -> list[_Row]:
-        return rows[: (DEFAULT_TOP if self.top is None else self.top) or None]
+    def row_limit(self, default: int) -> int | None:
+        """How many rows to show of a table that has `default` rows unless `top` is given. None is all."""
+        return default if self.top is None else self.top or None
+
+    def to_read(self, rows: list[_Row], default: int = DEFAULT_TOP) -> list[_Row]:
+        return rows[: self.row_limit(default)]
 
     def as_data(self, rows: list[_Row]) -> list[_Row]:
         return rows[: self.top or None]

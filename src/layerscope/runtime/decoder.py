@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from layerscope.errors import UsageError
 from layerscope.records.network import Tensor
+from layerscope.runtime.generated_inputs import MAX_GENERATED_ELEMENTS
 from layerscope.runtime.generation import Step
-from layerscope.runtime.inputs import MAX_GENERATED_ELEMENTS, InputRequest, Inputs
+from layerscope.runtime.inputs import InputRequest, Inputs
 
 DEFAULT_PROMPT_TOKENS, DEFAULT_NEW_TOKENS = 128, 32
 BATCH_NAMES = ("batch_size", "batch")

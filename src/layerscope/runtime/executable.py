@@ -8,7 +8,8 @@ from layerscope.errors import UsageError
 from layerscope.records.network import Averages, Network
 from layerscope.records.tables import Table
 from layerscope.runtime.decoder import Decoder
-from layerscope.runtime.inputs import InputRequest, Inputs, InputSpec, generate_inputs
+from layerscope.runtime.generated_inputs import generate_inputs
+from layerscope.runtime.inputs import InputRequest, Inputs, InputSpec
 from layerscope.runtime.probes import Probe
 
 

@@ -126,15 +126,12 @@ class LoadedNetwork:
         return outputs, end - start
 
     def run_profiled(self, bound: Any) -> Any:
-        outputs, start, end = self.executable.run_profiled(bound)
-        self._uncollected.append((self.log.record_inference(start, end, True, self._shape), None))
-        self.collect_layers(force=False)
-        return outputs
+        return self.run_pass(bound, self._shape, profiled=True, slowed=True)[0]
 
     def run_pass(
         self, bound: Any, shape: ShapeTag, *, profiled: bool, slowed: bool
     ) -> tuple[Any, int, int, int]:
-        """One pass of a language model. Returns its outputs, its start, its end and its number."""
+        """Run once on inputs of this shape. Returns the outputs, and the run's start, end and number."""
         if profiled:
             outputs, start, end = self.executable.run_profiled(bound)
         else:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from layerscope.errors import UsageError
 from layerscope.runtime.executable import Executable
-from layerscope.runtime.inputs import InputRequest, InputSpec, given_arrays
+from layerscope.runtime.given_inputs import given_arrays
+from layerscope.runtime.inputs import InputRequest, InputSpec
 
 _ARRAY_FILES = (".npz", ".npy")
 

@@ -14,6 +14,7 @@ from layerscope.analysis.runs import Runs
 from layerscope.analysis.shortening import shortened
 from layerscope.analysis.statistics import FEWEST_RUNS
 from layerscope.analysis.summary import Finding
+from layerscope.formats.wording import first_few
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Series
 from layerscope.records.lookup import Column, find, group_rows
@@ -170,9 +171,7 @@ def name_of(layer: LayerSummary) -> str:
 
 
 def listed(names: Iterable[str], most: int = _NAMED_IN_TEXT) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = len(distinct) - most
-    return ", ".join(distinct[:most]) + (f" and {more:,} more" if more > 0 else "")
+    return first_few(list(dict.fromkeys(names)), most)
 
 
 def readings(capture: CaptureData, series: Iterable[Series]) -> Iterator[Table]:
