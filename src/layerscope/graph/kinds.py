@@ -33,7 +33,7 @@ class Kind:
 
 
 class Unknown(Kind):
-    """Its work cannot be counted, as with a custom operator."""
+    """An operator whose work cannot be counted, such as a custom one."""
 
     def macs(self, inputs: Shapes, outputs: Shapes) -> None:
         return None
@@ -43,23 +43,23 @@ class Unknown(Kind):
 
 
 class NoData(Kind):
-    """It touches no tensor's data, as when it reads a shape or runs a subgraph."""
+    """An operator that touches no tensor data, such as one that reads a shape or runs a subgraph."""
 
 
 class View(NoData):
-    """Its output is its input under another shape."""
+    """An operator whose output is its input with another shape, such as Reshape."""
 
     keeps_values = True
 
 
 class Copy(Kind):
-    """It changes a tensor's type or layout."""
+    """An operator that changes a tensor's type or layout."""
 
     keeps_values = True
 
 
 class Selection(Copy):
-    """It reads only as many elements of its first input as it writes."""
+    """An operator that reads only as many elements of its first input as it writes, such as Slice."""
 
     def fractions_read(self, inputs: Shapes, outputs: Shapes) -> Mapping[int, float]:
         return {0: prod(outputs[0]) / max(prod(inputs[0]), 1)}
@@ -67,7 +67,7 @@ class Selection(Copy):
 
 @dataclass(frozen=True, kw_only=True)
 class Lookup(Kind):
-    """It reads the rows that its indices name."""
+    """An operator that reads the rows that its indices name, such as Gather."""
 
     tables: tuple[int, ...] = (0,)
     """The table, and then any others with the same rows, such as its quantisation scales."""

@@ -30,7 +30,7 @@ class Node:
 
     @property
     def source_name(self) -> str:
-        """A node with no name goes by its first output, which is how its author would find it."""
+        """The node's name or, if it has none, that of its first output."""
         return self.name or next(filter(None, self.outputs), self.op)
 
 
@@ -85,7 +85,7 @@ class Graph:
         return bool(node.outputs) and self.constants.issuperset(node.outputs)
 
     def tensors_of(self, keys: Iterable[str]) -> tuple[Tensor, ...]:
-        """Without those that are left out."""
+        """The tensors with these keys, skipping optional ones that are omitted."""
         return tuple(self.tensors.get(key, Tensor()) for key in keys if key)
 
     def work(self, node: Node) -> Work:

@@ -24,7 +24,7 @@ class Work(NamedTuple):
 
 def count_work(kind: Kind, inputs: Tensors, outputs: Tensors) -> Work:
     shapes = _shapes(inputs), _shapes(outputs)
-    # A rule would take a tensor of unknown shape for one that is left out.
+    # The rules cannot tell a tensor of unknown shape from an omitted one.
     is_vague = kind.multiplies and any(each and each.shape is None for each in inputs)
     macs = None if is_vague else _apply(kind.macs, *shapes)
     if isinstance(kind, NoData):

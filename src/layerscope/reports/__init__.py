@@ -1,1 +1,1 @@
-"""Views of a summary. Each reads the summary, and the recording if it needs single runs."""
+"""Views of a summary. Each reads the summary, and the capture if it needs single runs."""

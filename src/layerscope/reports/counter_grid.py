@@ -73,7 +73,8 @@ class _Folded:
 def counter_elements(summary: Summary) -> Iterator[Element]:
     """The program's and backends' own counters as a table, then a line for each of the system's."""
     groups: dict[tuple[object, ...], list[CounterSummary]] = defaultdict(list)
-    # Beside the model's own figure, that of a process with a profiler and a second copy would only mislead.
+    # Hide the process's resident memory if the model's own was measured: it includes the profiler and a
+    # second copy.
     has_own_memory = any(each.memory and each.memory.peak_resident_bytes for each in summary.networks)
     for each in summary.counters:
         if not (has_own_memory and (each.category, each.name) == (system.CATEGORY, system.RESIDENT_MEMORY)):
@@ -157,7 +158,7 @@ def _system_text(counter: _Folded) -> str:
 
 
 def _runtime_lines(counters: list[_Folded]) -> list[tuple[str, str]]:
-    """How many backends are installed says nothing about a model."""
+    """The runtime's counters, without the counts of backends, which say nothing about a model."""
     shown = [each for each in counters if each.total and each.first.units != "backends"] or counters
     text = ", ".join(f"{each.first.name} {quantity(_runtime_total(each))}" for each in shown)
     return [("Runtime", text)] if text else []

@@ -110,7 +110,7 @@ def _memory(memory: MemoryChange) -> str:
 
 
 def advice(diff: Comparison) -> Iterator[str]:
-    """An inconclusive gate's message has the same advice."""
+    """Advice on an inconclusive result. It is left out if the gate's message already gives it."""
     changes: list[Comparison | ShapeChange] = [diff, *diff.shape_groups]
     unclear = any(each.verdict == "inconclusive" and each.interval for each in changes)
     if unclear and not (diff.gate and diff.gate.outcome == "inconclusive"):
@@ -145,7 +145,8 @@ def shape_grid(diff: Comparison) -> Grid:
         "verdict": Column("Verdict", "text"),
     } | ({"gate": Column("Gate", "text")} if diff.gate else {})
     if diff.gate and diff.shape_groups[0].phase:
-        del columns["weight"]  # It leaves no room for the gate, and follows from the number of tokens.
+        # Drop the weight to make room for the gate. It follows from the number of tokens anyway.
+        del columns["weight"]
     cells = map(_shape_cells, diff.shape_groups)
     return Grid(list(columns.values()), [Row([each[key] for key in columns]) for each in cells])
 

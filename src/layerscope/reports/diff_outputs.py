@@ -50,7 +50,7 @@ def agreement_grid(outputs: Outputs, options: ViewOptions) -> Grid:
 
 
 def output_lines(outputs: Outputs) -> Iterator[str]:
-    """For a format that has no place for them."""
+    """The agreement of the outputs as plain lines, for a format such as CSV that has no place for it."""
     for output in outputs.outputs:
         cells = _cells(output, outputs.samples)
         figures = ", ".join(f"{_COLUMNS[key].title.lower()} {cells[key]}" for key in cells if key != "name")

@@ -32,7 +32,7 @@ def network_elements(network: NetworkSummary, summary: Summary, options: ViewOpt
 
 
 def _generating(network: NetworkSummary, generation: Generation, options: ViewOptions) -> Iterator[Element]:
-    """A latency or a table over both phases would describe neither."""
+    """Report each phase separately, since one latency or table over both would describe neither."""
     of_the_model = [
         fact for fact in network_facts(network) if fact[0] in ("Start-up", "Settings", "Memory", "Limits")
     ]

@@ -61,7 +61,7 @@ def _activations(network: NetworkSummary, memory: MemorySummary) -> str:
 
 
 def _tensor(network: NetworkSummary, tensor: LiveTensor) -> str:
-    """Engines name their tensors for themselves, so each goes by the layer that made it."""
+    """Name a tensor by the layer that made it, since engines' own tensor names mean little to users."""
     if network.memory and tensor.layer == network.memory.peak_layer:
         return f"{quantity(tensor.bytes, 'B')} from that layer"
     source = f"input {tensor.name}" if tensor.layer is None else network.layers[tensor.layer].own_names[0]

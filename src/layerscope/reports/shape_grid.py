@@ -35,7 +35,10 @@ def shape_elements(network: NetworkSummary) -> Iterator[Element]:
 
 
 def supported_percentiles(latency: Latency) -> dict[str, float]:
-    """With fewer runs, a percentile is only a point between the slowest two."""
+    """The percentiles that there are enough runs for.
+
+    With fewer, one only interpolates between the slowest two.
+    """
     percentiles = (("p95", latency.p95_us, FEWEST_FOR_P95), ("p99", latency.p99_us, 100))
     return {name: time for name, time, fewest in percentiles if latency.count >= fewest}
 

@@ -87,7 +87,8 @@ def _column_widths(grid: Grid, width: int) -> list[int]:
     room = width - _GAP * (len(widths) - 1) - sum(widths) + sum(widths[index] for index in weights)
     for index in sorted(weights, key=lambda index: widths[index] / weights[index]):
         fair = room * weights[index] // sum(weights.values())
-        # Most operators' names fit `_WHOLE_TEXT`, which is theirs if the other columns stay readable.
+        # Give a text column `_WHOLE_TEXT`, which fits most operator names, if the other columns stay
+        # readable.
         spare = min(room - _READABLE_NAME * (len(weights) - 1), _WHOLE_TEXT)
         widths[index] = min(widths[index], max(fair, spare, _NARROWEST[grid.columns[index].kind]))
         room -= widths[index]

@@ -9,7 +9,9 @@ from layerscope.reports.document import Column, Element, Grid, Heading, Remark, 
 from layerscope.reports.view import ViewOptions
 
 _FEWEST_SAMPLES = 10
-"""With less of the time after start-up than this many samples' worth, shares are only noise."""
+"""The split is hidden if the time after start-up has fewer samples than this, since the shares would be
+noise.
+"""
 _LISTED = 6
 _LEAST_SHARE = 0.01
 _TREE_LINES = 16

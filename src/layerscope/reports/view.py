@@ -77,7 +77,9 @@ class Report:
 
 
 def default_grouping(generates: bool, format: str) -> By:
-    """A language model has hundreds of layers, which people read best by role. Data keeps its usual rows."""
+    """Group a language model's hundreds of layers by role, except in JSON and CSV, which keep one row per
+    layer.
+    """
     return "role" if generates and format not in ("json", "csv") else "layer"
 
 

@@ -1,1 +1,1 @@
-"""The application side: backends, loaded networks and the profiling service."""
+"""The backend registry, and the loading and running of networks."""

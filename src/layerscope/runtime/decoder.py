@@ -67,7 +67,7 @@ def prompt_for(decoder: Decoder, request: InputRequest) -> tuple[NDArray[np.int6
 
 
 def by_phase(request: InputRequest) -> list[InputRequest]:
-    """The requests for repeatable passes that stand for one that generates."""
+    """Split a request to generate text into one request for each phase, each a repeatable single pass."""
     phases = ("prefill",) if request.new_tokens == 1 else ("prefill", "decode")
     return [replace(request, phase=phase) for phase in phases]
 

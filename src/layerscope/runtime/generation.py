@@ -59,7 +59,10 @@ class Step:
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        """What stands for its input shapes. The cache's shape is left out, since it is new at every step."""
+        """The input shapes to group this pass by.
+
+        The cache's shape is left out, since it changes at every step.
+        """
         return (Tensor(name="tokens", shape=(self.sequences, self.length)),)
 
 
@@ -165,4 +168,4 @@ class Generating:
             )
             if before is not None and np.array_equal(ids[:, :-1], before):
                 step.past, step.stream = step.context - 1, NO_STREAM
-        step.ids = None  # They are the program's to free.
+        step.ids = None  # Do not keep the program's array alive.

@@ -93,7 +93,7 @@ def describe_arrays(arrays: Mapping[str, NDArray[Any]]) -> tuple[Tensor, ...]:
 
 @cache
 def _dtype_name(dtype: np.dtype[Any]) -> str:
-    """NumPy takes several microseconds to make it."""
+    """Cached, because NumPy takes several microseconds to format a type's name."""
     return str(dtype)
 
 

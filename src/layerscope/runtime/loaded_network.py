@@ -176,7 +176,7 @@ class LoadedNetwork:
         return outputs
 
     def _collect_after(self, seconds: float) -> None:
-        """A listener gets its layers even if the program never runs the network again."""
+        """Collect after a delay, so that a listener gets the layers even if the network never runs again."""
         sleep(seconds)
         with self._profiling:
             self._collection_due = False

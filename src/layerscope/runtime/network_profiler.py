@@ -29,7 +29,10 @@ class NetworkProfiler(Profiler):
         self._layer_rows = {}
 
     def time_inference(self, run: Callable[[], TimedRun]) -> tuple[TimedRun, Event | None]:
-        """The wall clock leaves a backend's bookkeeping out. Instruments cannot, so say what they saw."""
+        """Time one inference, without the backend's bookkeeping.
+
+        Instruments cannot exclude that, so the time that they covered is recorded too.
+        """
         with self.event(INFERENCE) as event:
             timed = run()
             if event:

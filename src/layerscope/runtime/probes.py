@@ -39,7 +39,10 @@ class Probe:
         return self.depth * prod(self.input_shape) * prod(self.weight_shape[1:])
 
     def weights(self, dtype: str = "float32") -> NDArray[Any]:
-        """They keep the size of the data, since tiny floats are slow. None is zero, which may be skipped."""
+        """Weights that keep the activations' magnitude, since denormal floats are slow.
+
+        None is zero, because an engine may skip zeros.
+        """
         signs = np.random.default_rng(0).choice([-1, 1], _DISTINCT_WEIGHTS)
         scale = 1 if dtype == "int8" else prod(self.weight_shape[1:]) ** -0.5
         return np.resize((signs * scale).astype(dtype), self.weight_shape)

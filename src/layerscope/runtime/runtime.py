@@ -97,7 +97,7 @@ class Runtime:
 
     @staticmethod
     def _abandon_inherited() -> None:
-        """A forked child lets go of its parent's, without writing anything or taking a lock."""
+        """In a forked child, abandon the parent's runtimes without writing anything or taking a lock."""
         for runtime in list(_open_runtimes):
             if runtime._pid != os.getpid() and not runtime.service.closed:
                 runtime.service.abandon()
