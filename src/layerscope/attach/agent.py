@@ -48,7 +48,10 @@ def join_profile(folder: str) -> None:
 
 
 class Agent:
-    """The process that `leads` starts the file. The others follow its pauses and end in `control`."""
+    """One process's part in a profile.
+
+    The process that `leads` starts the file, and the others follow its pauses and its end through `control`.
+    """
 
     def __init__(
         self,
@@ -124,7 +127,7 @@ class Agent:
         with self._lock:
             closing, self.closed = not self.closed, True
         if not closing:
-            # The process must not exit while the follower is closing.
+            # Another thread is closing the agent, and the process must not exit before that is done.
             self._finished.wait(_LONGEST_CLOSE_SECONDS)
             return
         switch.set_recording(False)
@@ -182,7 +185,7 @@ class Agent:
     def _start(self) -> None:
         self._starting = True
         paused = not self.leads and self.control is not None and self.control.state() == "paused"
-        # Other threads record from now on, and their rows wait while the rest of us is imported.
+        # Start recording now. Other threads' rows are buffered while the rest of layerscope is imported.
         switch.set_recording(not paused)
         from layerscope.attach.process_capture import ProcessCapture
 
@@ -198,7 +201,10 @@ class Agent:
             start_thread(self._follow)
 
     def _check_state(self, control: ControlFolder) -> tuple[()]:
-        """The writer is awake anyway, so it looks. It cannot act, since pausing and closing wait for it."""
+        """Poll the profile's state on the drain thread.
+
+        Another thread applies a change, since pausing and closing wait for this one.
+        """
         if (state := control.state()) != self._known_state:
             self._known_state = state
             self._new_states.put(state)
@@ -275,7 +281,7 @@ class Agent:
 
 @contextmanager
 def _harmless() -> Iterator[None]:
-    """A failure of ours costs the profile, never the program."""
+    """Log and suppress our own errors, so that they never reach the program."""
     try:
         with unmocked():
             yield

@@ -128,7 +128,7 @@ class ControlFolder:
                 from layerscope.attach.replay import replay_models
 
                 replay_models(self.replay_folder, Path(self.join().path))
-        remove_leftovers()  # Those of the program's processes that were killed.
+        remove_leftovers()  # Remove the temporary files of the program's processes that were killed.
 
     def _anyone_writing(self) -> bool:
         marks = self._folder.glob(f"{_WRITER_PREFIX}*")

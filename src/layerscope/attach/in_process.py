@@ -108,7 +108,7 @@ class NestedProfile:
             raise cannot_write(path, error) from error
         outer.wake()
         if outer.part:
-            outer.part.flush()  # Or the first samples would hold what was counted before the block.
+            outer.part.flush()  # Otherwise the first samples would include counts from before the block.
         self._was_paused, self._began = outer.paused, monotonic_ns()
         outer.set_paused(False)
 
@@ -130,7 +130,7 @@ class NestedProfile:
         for kind in TABLES:
             table = getattr(whole, kind)
             changes[kind] = table[table["time" if kind == "samples" else "start"] >= self._began]
-        # The outer capture has no end yet, which is no fault of this one.
+        # Drop the notes that say that the outer capture is unfinished. They do not apply to this one.
         notes = [note for note in whole.notes if note != UNFINISHED and not note.unfinished_pids]
         notes.append(
             Note(text=f"This was cut from the profile that was running: {self._outer.settings.path}")

@@ -46,7 +46,7 @@ def record_program(
             # The file is closed after every process's part, so that a cut anywhere reads as incomplete.
             stack.callback(control.end)
             file.write([describe_machine()])
-            if file.error:  # The disk is full, which has been warned of.
+            if file.error:  # The disk is full. A warning has been logged already.
                 if put_back:
                     put_back()
                 return Outcome(_run(command, {}), None, [])

@@ -63,6 +63,6 @@ class ProcessCapture:
         return ()
 
     def _sample_counters(self) -> None:
-        """Now, since the next sample may never come."""
+        """Take a sample now, since the periodic sampler may not run again."""
         self._declare_counters()
         self._profiling.report(self._counters.read_counters(self._profiling))

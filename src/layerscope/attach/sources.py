@@ -56,7 +56,8 @@ class AppCounters(CounterProvider):
             return
         with self._lock:
             for key, value in counters.readings().items():
-                unused = repr(self._inherited.get(key)) == repr(value)  # NaN equals itself as text.
+                # Compare as text, so that NaN equals NaN.
+                unused = repr(self._inherited.get(key)) == repr(value)
                 if key not in self._ids and not unused:
                     self._ids[key] = _register(counters.created[key], profiling)
 

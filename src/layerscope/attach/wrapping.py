@@ -9,7 +9,7 @@ Undo = Callable[[], None]
 
 
 def call_before(module: ModuleType, name: str, step: Callable[..., None]) -> Undo:
-    """`step` gets the function's positional arguments. The function runs whatever `step` does."""
+    """`step` gets the function's positional arguments. The function is called even if `step` raises."""
     function = getattr(module, name)
 
     @functools.wraps(function)
@@ -24,6 +24,7 @@ def call_before(module: ModuleType, name: str, step: Callable[..., None]) -> Und
         if getattr(module, name) is wrapper:
             setattr(module, name, function)
 
-    wrapper.__module__ = module.__name__  # Where pickle must look: `os.kill` calls itself `posix.kill`.
+    # So that pickle finds the wrapper: `os.kill` has the module name `posix`.
+    wrapper.__module__ = module.__name__
     setattr(module, name, wrapper)
     return undo

@@ -44,7 +44,10 @@ class Calibration:
             self._open = self._open.pop_all()
 
     def keep_pace(self) -> None:
-        """Call this between the model's runs. It leaves the model's caches cold."""
+        """Measure the machine's current speed.
+
+        Call this between the model's runs: it leaves the model's caches cold.
+        """
         if self._cost:
             self._long.warm_up()
             until = monotonic_ns() + _PACE_NS
@@ -52,7 +55,9 @@ class Calibration:
                 self._later_times.append(self._long.run())
 
     def cost(self) -> ProfilerCost | None:
-        """At the speed that the machine usually had in the calls of `keep_pace`, if there were any."""
+        """The calibrated cost, scaled to the machine's typical speed during the calls of `keep_pace`, if
+        there were any.
+        """
         if not (cost := self._cost) or not self._later_times:
             return cost
         slower = usual(self._later_times) / usual(self._long.times)

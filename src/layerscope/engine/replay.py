@@ -35,7 +35,9 @@ class ReplayRequest(msgspec.Struct, kw_only=True):
 
 
 class ReplayRequests:
-    """Those of one network: one for each of its first few shapes, and then one for each doubling in size."""
+    """The replay requests of one network: one for each of its first few shapes, then one for each doubling in
+    size.
+    """
 
     def __init__(
         self,

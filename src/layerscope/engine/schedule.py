@@ -9,7 +9,10 @@ from layerscope.errors import UsageError
 from layerscope.platforms.clock import monotonic
 
 _BUDGET_SHARE = 0.01
-"""Of the program's time. With the samplers, `record` then costs under 2%."""
+"""The fraction of the program's time that layer profiling may take.
+
+With the samplers, `record` then costs under 2%.
+"""
 _FIRST_CREDIT_SECONDS, _MOST_CREDIT_SECONDS = 0.1, 0.25
 _MOST_SHARE_ON_CREDIT = 0.05
 """Credit is spent no faster than this, or a tiny model's first runs would take several times as long."""
@@ -51,7 +54,8 @@ class Budget:
     """The time that profiling may still take in this process. It is negative after a costly run."""
 
     def __init__(self) -> None:
-        self.random = random.Random()  # Not the module's generator, which is the program's.
+        # A private generator, so that the program's own random sequence is not disturbed.
+        self.random = random.Random()
         self.rows = 0
         """The layer calls that have been stored."""
         self._seconds, self._checked_at = _FIRST_CREDIT_SECONDS, monotonic()
@@ -84,7 +88,11 @@ class RandomRuns:
         self._last_cost_seconds = 0.0
 
     def charge(self, seconds: float) -> None:
-        """The fixed runs also set the profiler up. Paying for that would leave a short program no others."""
+        """Charge a profiled run to the budget.
+
+        The fixed first runs are free: they include the profiler's set-up, which would use up a short
+        program's whole budget.
+        """
         self._charges += 1
         if self._charges > _FIXED_SAMPLES:
             self._budget.spend(seconds)
@@ -125,7 +133,10 @@ class DecodeSteps(RandomRuns):
         self._context = self._longest_chosen = 0
 
     def see_cost(self, seconds: float, step_seconds: float) -> None:
-        """The process's budget also grows while it is idle, so it does not protect tokens per second."""
+        """Limit profiling to a share of the decode time.
+
+        The process's budget is not enough, since it also grows while idle.
+        """
         self.shortest_gap = max(seconds / max(step_seconds, 1e-6) / _SHARE_OF_DECODING, _USUAL_GAP)
 
     def see_context(self, context: int) -> None:
@@ -140,7 +151,7 @@ class DecodeSteps(RandomRuns):
 
 
 class FirstRuns:
-    """Chooses a model's runs as a LayerSchedule with any field given asks."""
+    """Chooses a model's first runs, for a LayerSchedule that has any field set."""
 
     def __init__(self, schedule: LayerSchedule) -> None:
         self._runs = 100 if schedule.runs is None else schedule.runs

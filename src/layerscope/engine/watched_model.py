@@ -30,9 +30,14 @@ _MOST_CACHED_SHAPES = 4096
 _PREFILL_GAP = 10
 """Prompts are few, and one that is profiled gives no time to first token."""
 _MOST_ROWS_READ_AT_ONCE = 100
-"""So few take about a millisecond to read. Passing the GIL to another thread would delay the program more."""
+"""This many rows take about a millisecond to read, which is less than handing the GIL to another thread would
+cost.
+"""
 _SECONDS_PER_LAYER_CALL = 15e-6
-"""An upper estimate of what an engine's profiler adds inside a run. Measuring it would need a plain twin."""
+"""An upper estimate of what an engine's profiler adds inside a run.
+
+Measuring it would need an identical unprofiled run.
+"""
 
 
 class _Shape(NamedTuple):
@@ -241,7 +246,10 @@ class WatchedModel:
         return _Shape(tag, chooser)
 
     def _chooser(self, tag: ShapeTag, *, repeats: bool) -> RandomRuns | FirstRuns:
-        """Shapes within a factor of two in size share one, unless a report will show them separately."""
+        """Return the run chooser for a shape.
+
+        Shapes within a factor of two in size share one, unless a report shows them separately.
+        """
         schedule, choosers = self._process.schedule, self._choosers
         key: Hashable = tag.size.bit_length() if schedule.is_random else None
         if schedule.is_random and repeats and tag.id <= MOST_SHAPES and choosers.get(key, (0,))[0] != tag.id:

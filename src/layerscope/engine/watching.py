@@ -287,7 +287,7 @@ class WatchedProcess:
     def restart_in_child(self) -> None:
         """After a fork, the parent's threads are gone and its locks may be held."""
         self._start_afresh()
-        self.set_paused(False)  # The child learns of a pause by itself, when it starts to record.
+        self.set_paused(False)  # The child reads the pause state itself when it starts to record.
         for each in list(self._logs):
             each.mark_own_work(False)
             each.move_on_next_use(self._adopt)

@@ -1,4 +1,4 @@
-"""A peer's hold on a running service."""
+"""The link between a running service and one live peer, such as a connected host."""
 
 import logging
 import threading

@@ -20,7 +20,10 @@ _COUNTERS = (
 
 
 class BuiltInCounters(CounterProvider):
-    """In no registry. Inferences are read from the networks' recorders, so a run pays nothing for them."""
+    """The built-in counters, which belong to no registry.
+
+    Inferences are counted from the networks' logs, so they add no cost to a run.
+    """
 
     id = "runtime"
 

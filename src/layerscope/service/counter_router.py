@@ -1,4 +1,4 @@
-"""Who wants which counters, and what each of them has yet to be told."""
+"""Tracks which counters each sink has selected, and the deltas that it has not yet received."""
 
 import threading
 from collections import deque
@@ -97,7 +97,7 @@ class CounterRouter:
         return Selection(min(periods.values(), default=0), tuple(periods))
 
     def defer(self, posting: Callable[[], None], urgent: bool) -> None:
-        """Posts cost far less in a batch than one at each waking."""
+        """Queue a post. Posting in batches costs much less than posting after each sample."""
         self._deferred.append(posting)
         if urgent or len(self._deferred) > _MOST_DEFERRED:
             self.catch_up()

@@ -21,7 +21,7 @@ from layerscope.service.sinks import Sink
 from layerscope.service.threads import start_thread
 
 DRAIN_SECONDS = 0.125
-"""The longest time between turns. A kill loses this much, and the turn that is under way."""
+"""The longest time between drains. A kill loses this much data, plus the drain that is under way."""
 _EARLIEST_PART_OF_PERIOD = 0.7
 _BUSY_BYTES, _BUSY_SECONDS = 64 << 10, 0.05
 """After a turn with this many bytes of rows the next comes sooner, which keeps the buffers small."""
@@ -63,7 +63,7 @@ class Drain:
             self._bell.put(None)
 
     def wake_if_nearly_due(self) -> None:
-        """Called after a sample. A turn just then writes it at once, and runs on warm caches."""
+        """Called after a sample. Draining now writes the sample at once, while the CPU caches are warm."""
         if monotonic() >= self._began + _EARLIEST_PART_OF_PERIOD * self.period:
             self.wake()
 
@@ -82,7 +82,7 @@ class Drain:
         last = False
         while not last:
             waiter, period = None, _BUSY_SECONDS if self._is_busy else self.period
-            # A turn's own time counts: beside a program that holds the GIL, it is most of the period.
+            # The period includes the drain's own time, which is most of it if the program holds the GIL.
             with suppress(Empty):
                 waiter = self._bell.get(timeout=max(self._began + period - monotonic(), 0))
             last, self._began = self._stopping, monotonic()
@@ -116,7 +116,7 @@ class Drain:
         rows = [table for dtype in kinds for table in _joined(tables[dtype])]
         self._is_busy = sum(table.nbytes for table in rows) >= _BUSY_BYTES
         self._forward([*definitions, *rows, *notices])
-        # Samples have waited longest, so they are the first that a kill must not take.
+        # Write samples first: they have waited longest, so a kill would otherwise lose the most of them.
         if items := [*definitions, *self._samples(readings), *rows]:
             self._each_sink(lambda sink: sink.write(items))
 

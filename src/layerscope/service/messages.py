@@ -62,7 +62,10 @@ def event_count(message: Message) -> int:
 
 
 class Backlog:
-    """Any thread may put, and never waits for the taker. Events that do not fit become a Loss."""
+    """A bounded queue.
+
+    Any thread may add to it without waiting for the reader. Events that do not fit become a Loss.
+    """
 
     def __init__(self, reason: str, limit: int = MAX_QUEUED_BYTES) -> None:
         self._reason, self._limit = reason, limit
@@ -72,7 +75,7 @@ class Backlog:
         self._bytes = self._lost = 0
 
     def put(self, messages: Iterable[Message]) -> bool:
-        """Returns whether it is time to take, ahead of the usual pace."""
+        """Add messages. Returns whether the queue is full enough to be drained early."""
         with self._lock:
             for message in messages:
                 events = event_count(message)

@@ -133,7 +133,7 @@ class NetworkLog(RunLog):
         with self._lock:
             self._layers.append((times, tuple(numbers)))
             self._layer_rows += 1 if isinstance(times, Averages) else len(times)
-        # Nobody polls a closed recorder, and the service's queue counts what does not fit in it.
+        # A closed log is no longer polled, so emit directly. The service's queue counts any overflow.
         if self.closed or self._layer_rows > MOST_WAITING_ROWS:
             for item in self.poll():
                 self._emit(item)
@@ -171,7 +171,9 @@ class NetworkLog(RunLog):
         self._plain_track = _NO_TRACK
 
     def _record_timed(self, start_ns: int, end_ns: int, shape: int, size: int) -> None:
-        """What `time_run` does not record by itself. Further runs on this track need not come here."""
+        """Record a run that `time_run` could not store itself, and enable its fast path for later runs on
+        this track.
+        """
         self.record_inference(start_ns, end_ns, False, ShapeTag(shape, size))
         self._plain_track = current_track()
         # Checked afterwards, since another thread may be changing them.

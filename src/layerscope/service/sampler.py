@@ -1,4 +1,4 @@
-"""The thread on which backends' counter hooks run, and the watch that it is kept under."""
+"""The thread that runs backends' counter hooks, and the watchdog that detects a hung hook."""
 
 import logging
 import math
@@ -68,7 +68,10 @@ class Sampler:
         self._ring()
 
     def wait(self, timeout: float = math.inf) -> None:
-        """Until the steps so far are done. A hook that calls this would wait for itself, so it does not."""
+        """Wait until the steps submitted so far are done.
+
+        Returns at once if called from a hook, which would deadlock.
+        """
         done, deadline = threading.Event(), monotonic() + timeout
         self.submit(done.set)
         while threading.get_ident() != self._thread_id and not done.wait(_CHECK_SECONDS):
@@ -81,7 +84,11 @@ class Sampler:
         self._ring()
 
     def watch(self) -> None:
-        """Called often, by other threads. It counts checks, so a stopped process does not look hung."""
+        """Check for a hung hook.
+
+        Other threads call this often. It counts checks and not elapsed time, so a suspended process does not
+        look hung.
+        """
         if self._call is None:
             return
         with self._lock:
@@ -129,7 +136,7 @@ class Sampler:
         self.submit(lambda: self._router.settle(monotonic_ns()))
 
     def _ring(self) -> None:
-        with suppress(RuntimeError):  # It is ringing already.
+        with suppress(RuntimeError):  # The thread has been woken already.
             self._bell.release()
 
     def _run(self) -> None:
@@ -144,7 +151,10 @@ class Sampler:
             pass
 
     def _sample_or_sleep(self) -> None:
-        """This runs with cold caches, at the program's expense: it reads, and leaves the rest for later."""
+        """Read the counters that are due, or sleep.
+
+        This delays the program, so processing of the values is deferred.
+        """
         now, wake, due = monotonic_ns(), math.inf, []
         with self._router.lock:
             if self._stale:
@@ -218,7 +228,7 @@ class Sampler:
             self._hook(member, "timeline_changed", enabled)
 
     def _hook(self, member: Member, hook: str, *arguments: Any) -> Any:
-        # One that raised still hears that profiling is off, so that it can free what it holds.
+        # A backend that has raised is still told that profiling is off, so that it can free its resources.
         if member.hung or (member.fault and (hook, arguments) != ("profiling_changed", (False,))):
             return None
         self._call = member, hook

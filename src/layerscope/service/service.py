@@ -114,7 +114,7 @@ class ProfilingService:
         return network_log
 
     def adopt(self, network_log: NetworkLog) -> None:
-        """Take over a recorder that a forked child has inherited, as a new network."""
+        """Take over a network log that a forked child has inherited, as a new network."""
         network_log.start(structs.replace(network_log.network, id=next(self._network_ids)), self.emit)
         self._follow(network_log)
 

@@ -46,7 +46,10 @@ class Peer(Protocol):
 
 
 class CaptureFile:
-    """A sink that outlives a full disk. From then on it counts what it is given, to say so at the end."""
+    """A sink that survives a full disk.
+
+    It then counts the events that it cannot write, and reports them at the end.
+    """
 
     def __init__(self, path: Path, *, join: bool = False) -> None:
         self.path = path
@@ -66,7 +69,7 @@ class CaptureFile:
                 raise cannot_write(path, error) from error
             self._stop(error)
             return
-        # Room for the count of losses, in a file with no name that not even a kill leaves behind.
+        # Reserve disk space for that report, in an unnamed file that disappears even after a kill.
         with suppress(OSError):
             if (
                 path.is_file() and not WINDOWS

@@ -22,7 +22,7 @@ def _join_the_profile() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
     except Exception as error:
-        # The program's streams are its own, so the process that started the profile does the telling.
+        # Do not write to the program's streams. The process that started the profile reports the error.
         try:
             with open(os.path.join(folder, "refusals"), "a") as refusals:  # noqa: PTH118, PTH123
                 refusals.write(sys.executable + " (" + ascii(error) + ")\n")

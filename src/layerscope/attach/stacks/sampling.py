@@ -19,9 +19,11 @@ _LOWEST_RATE, _HIGHEST_RATE = 1, 1000
 """Samples a second."""
 
 _BATCH_SECONDS = 0.5
-"""Each batch costs the program a turn of the writer, and the file a block header."""
+"""Each batch costs the program a wake-up of the drain thread, and adds a block header to the file."""
 _CPU_SECONDS_WORTH_WRITING = 0.3
-"""Writing imports NumPy, which would take longer than a smaller process has run."""
+"""A process that has used less CPU time writes no samples, since importing NumPy to write them would take
+longer.
+"""
 
 
 def checked_rate(rate: float) -> float:

@@ -114,7 +114,7 @@ class GraphKnowledge:
 
     def _count_work(self, call: events.Call, op: str, context: int | None = None) -> Work:
         if call.layer not in self._placed:
-            # Without the node's attributes and repacked weights, only "no products at all" is certain.
+            # Without the node's attributes and repacked weights, only a count of 0 MACs is certain.
             return Work(
                 0 if self._graph and count_work(kind_of(op, "", {}), (), ()).macs == 0 else None, None
             )

@@ -118,7 +118,7 @@ class OnnxExecutable(Executable):
         if self._profiling:
             self._run_with_profiler(bound, wanted=False)
         else:
-            self._primed_session(bound)  # Its priming runs are enough to warm the caches.
+            self._primed_session(bound)  # The session's priming runs are enough to warm the caches.
 
     def collect(self, *, force: bool) -> Table | None:
         if force:
@@ -173,7 +173,8 @@ class OnnxExecutable(Executable):
         if not (ending := self._profiling):
             return
         self._profiling, wanted, first_row = None, np.array(ending.wanted, bool), self._uncollected
-        # Counted first: if Ctrl-C costs this profile its rows, those of the next still find their runs.
+        # Count the runs before reading, so that later profiles keep the right run numbers if Ctrl-C
+        # interrupts this one.
         self._uncollected += int(wanted.sum())
         self._tables.append(make_executions())
         with ending.cleanup:

@@ -21,7 +21,7 @@ from layerscope.formats.models.onnx import read_graph
 from layerscope.graph import weight_bytes
 
 _REMOTE = "AzureExecutionProvider"
-"""It is in the usual build, and takes no node of an ordinary model."""
+"""A provider that is in the usual build, but runs no node of an ordinary model."""
 MOST_WEIGHT_BYTES = 512 << 20
 """Loading a larger model twice, to learn how the engine optimises it, would delay the program too much."""
 

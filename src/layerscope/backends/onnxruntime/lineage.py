@@ -101,7 +101,10 @@ class _Tracer:
             self._covered[node].append(source)
 
     def _anchor_by_tensors(self) -> set[Node]:
-        """Backwards, so that an inserted node hands its output's name on to the node that it follows."""
+        """Match nodes by their output tensors' names.
+
+        This goes backwards, so that an inserted node passes its output's name to its producer.
+        """
         inserted = set()
         for node in reversed(self._optimised):
             producers = [self._source.producer.get(self._same.get(name, "")) for name in node.outputs]
@@ -113,7 +116,8 @@ class _Tracer:
                     self._same.setdefault(node.inputs[0], self._same[node.outputs[0]])
                 continue
             for producer in producers:
-                # A product belongs to the node that computes it, wherever its tensor's name went.
+                # A convolution or matrix product stays with the node that computes it, even if its output's
+                # name has moved.
                 if producer and (
                     node.kind.multiplies or not producer.kind.multiplies or not self._covered[node]
                 ):
@@ -186,12 +190,15 @@ class _Tracer:
         return sorted(found, key=self._source.position.__getitem__)
 
     def _claim_upstream(self, node: Node) -> None:
-        """What its own inputs do not lead to was removed, and not fused in."""
+        """Claim the unclaimed source nodes between this node's inputs and its work.
+
+        Others were removed, not fused.
+        """
         value, covered = self._source.value, self._covered[node]
         feeds: dict[Hashable, Node] = {value(name): node for name in self._known_inputs(node)}
         feeds |= {value(name): node for each in covered for name in each.outputs}
         adrift = {name: self._adrift[name] for name in node.inputs if name in self._adrift}
-        # A fusion with no name left, such as a Gelu, takes what lies between it and this node's own work.
+        # A fused node that has kept no name, such as a Gelu, gets the source nodes between it and this node.
         feeds |= {value(self._same[name]): maker for name, maker in adrift.items() if name in self._same}
         all_known = all(name in self._same or name in self._weights for name in node.inputs)
         for source in self._unclaimed_upstream(node):
@@ -202,7 +209,10 @@ class _Tracer:
                 self._claim(taker, source)
 
     def _claim_epilogue(self, node: Node) -> None:
-        """A node whose output has lost its name says itself what else it has taken in."""
+        """Claim the following operators that were fused in.
+
+        Where the output has lost its name, the node's attributes and inputs show which they are.
+        """
         if "Conv" in node.op and not node.op.startswith("Q") and any(node.inputs[_SUM_INPUT:]):
             sums = (each for each in self._covered[node] if each.op in _SUMS)
             if not any(self._source.constant.isdisjoint(each.inputs) for each in sums):

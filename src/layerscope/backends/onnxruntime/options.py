@@ -63,7 +63,7 @@ class OptionCopies:
 
     def _remember(self, call: Call) -> None:
         if (calls := self._calls.get(id(call.arguments[0]))) is not None:
-            # Without the options object itself, which must be free to go.
+            # Leave out the options object itself, so that it can be garbage collected.
             calls.append(Call(call.function, call.arguments[1:], call.named))
 
     def _replayed(self, original: Any, copy: Any) -> Any:

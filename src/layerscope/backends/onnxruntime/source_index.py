@@ -12,7 +12,9 @@ _INLINED_PREFIX = re.compile(r"^(_inlfunc_|_if_(then|else)_branch_)+")
 
 
 def possible_origins(name: str) -> Iterator[str]:
-    """The name without the engine's prefixes, then those that it may have added to, longest first."""
+    """Candidate source names, longest first: the name without the engine's prefixes, then with suffixes
+    removed.
+    """
     name = _INLINED_PREFIX.sub("", name).removeprefix("fused ")
     yield name
     yield from (name[: cut.start()] for cut in reversed(list(re.finditer("[_/]", name))) if cut.start())

@@ -42,7 +42,7 @@ class Target:
 
 @functools.cache
 def shared_core() -> Any:
-    """Ours is never freed.
+    """Return the one shared Core, which is never freed.
 
     Each Core's CPU plug-in installs a signal stack, and puts the one before back when it goes. Freed out
     of order, two leave an unmapped stack installed, and the process's next signal is a segmentation fault.

@@ -45,7 +45,8 @@ class CompiledLayers:
         self._cover()
         nodes = [node for node in compiled.nodes if node.op not in _NOT_LAYERS]
         sources = {node: found for node in nodes if (found := self._sources(node))}
-        # A convolution with no known source is the user's work all the same, and serves nobody.
+        # A convolution or product with no known source is still the user's work, so it is not treated as
+        # inserted.
         served = {
             node: sources[each]
             for node, each in find_served(compiled, sources).items()
@@ -81,7 +82,8 @@ class CompiledLayers:
         home: dict[Node, Node] = {}
         for node in covers:
             for operation in _listed(node.attributes.get("originalLayersNames", ""), by_name):
-                # A pattern's last name can pass to a node after it, which cannot hold its product.
+                # A fused pattern's last name can move to a later node, which must not be given the pattern's
+                # matrix product.
                 if (_multiplies(node) or not may_multiply(operation)) and operation not in home:
                     home[operation] = node
                     covers[node].append(operation)
@@ -112,7 +114,9 @@ class CompiledLayers:
             self._guessed.add(node)
 
     def _absorber(self, operation: Node, home: dict[Node, Node]) -> Node | None:
-        """The node that does the work of an operation that none lists: that of its consumers."""
+        """Find the node that runs an operation which no node lists, which is the node of the operation's
+        consumers.
+        """
         hosts = {home[each] for each in self._source.graph.after(operation) if each in home}
         hosts = {each for each in hosts if each.op not in _NOT_LAYERS}
         if operation.op in _NOT_LAYERS or operation not in self._source.on_data or len(hosts) != 1:

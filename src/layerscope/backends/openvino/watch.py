@@ -55,7 +55,9 @@ class Hooks:
         self._models.put(call.result, model)
 
     def _handed_out(self, call: Call) -> None:
-        """OpenVINO makes a new Python object each time that it hands the same thing out."""
+        """Track an object returned by OpenVINO, which wraps the same native object in a new Python one each
+        time.
+        """
         self._models.put(call.result, self._model_of(call.arguments[0]))
 
     def _queue_made(self, call: Call) -> None:
@@ -89,7 +91,7 @@ class Hooks:
         return self._models[id(owner)]
 
     def _meet(self, owner: Any) -> None:
-        """It was made before the profile began."""
+        """Start to watch a model that was compiled before the profile began."""
         request = owner[0] if isinstance(owner, self._openvino.AsyncInferQueue) else owner
         compiled = request.get_compiled_model() if hasattr(request, "get_compiled_model") else owner
         self._models.put(owner, WatchedCompiledModel(self._openvino, self._watcher, compiled))

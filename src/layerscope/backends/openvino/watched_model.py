@@ -49,14 +49,15 @@ class WatchedCompiledModel(WatchedModel):
         origin: Origin = Origin(),  # noqa: B008 - immutable
     ) -> None:
         """`load` is the call that compiled it, unless that was before the profile began."""
-        self._profiled = compiled.get_property(PROFILING) in (True, "YES")  # The CPU answers in words.
+        # The CPU plug-in returns this property as text.
+        self._profiled = compiled.get_property(PROFILING) in (True, "YES")
         network, model = _describe(openvino, compiled), load.argument(1, "model") if load else None
         self._device, self._path = network.settings["device"], (path := origin.path)
         is_suited = watcher.wants_layers and counters.has_one_stream(compiled) and self._device == "CPU"
         self._counting = bool(load and is_suited and self._profiled)
         self._replaying = origin.can_replay and is_suited and not self._profiled
         self._options = options_like(compiled, network.settings) if self._replaying else {}
-        # The program may go on to change its own. A copy shares the weights.
+        # Copy the model, since the program may change its own. The copy shares the weights.
         self._source = model.clone() if model and self._counting and is_model(model) else None
         self._made = order_made(model) if self._source else {}
         self._dynamic = any(port.get_partial_shape().is_dynamic for port in compiled.inputs)
@@ -133,7 +134,9 @@ class WatchedCompiledModel(WatchedModel):
                 self._known = CompiledLayers(compiled, self._device, self._source_graph(inputs))
                 self.describe(**self._known.fields(self._notes))
             if known := self._known:
-                if shapes_vary:  # The work was counted for one shape, and does not go with the mean of all.
+                # The work was counted for one shape, so it does not match times that are averaged over all
+                # shapes.
+                if shapes_vary:
                     known.work = [Work(None, None)] * len(known.layers)
                 averages = counters.averages_between(self._warmup_totals, totals, known, runs, total_ns)
                 self.add_averages(averages, None if shapes_vary else inputs)

@@ -44,7 +44,7 @@ class ThreadEvents(Source):
         for counter, before in self._counts.items():
             count = counter.read()
             if (increase := count.since(before)) is None:
-                waiting = True  # Its baseline stays, so that its next turn stands for this time too.
+                waiting = True  # Keep its baseline, so that its next reading also covers this interval.
             else:
                 total += increase
                 self._counts[counter] = count
