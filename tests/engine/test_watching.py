@@ -19,7 +19,7 @@ from layerscope.engine import (
     schedule,
     try_in_subprocess,
 )
-from layerscope.engine.watching import WatchedProcess
+from layerscope.engine.watched_process import WatchedProcess
 from layerscope.service.network_log import NetworkLog
 
 

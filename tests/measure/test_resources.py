@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import layerscope as ls
-from layerscope.formats.scratch import cache_folder
+from layerscope.formats.cache import cache_folder
 from layerscope.measure import limits
 from layerscope.measure.resident import measure_resident, measure_script
 from layerscope.measure.run import ModelSetup

@@ -22,7 +22,7 @@ from layerscope.unmocked import unmocked
 
 if TYPE_CHECKING:
     from layerscope.attach.process_capture import ProcessCapture
-    from layerscope.engine.watching import WatchedProcess
+    from layerscope.engine.watched_process import WatchedProcess
     from layerscope.records.network import Network
     from layerscope.runtime.registry import BackendRegistry
     from layerscope.service.network_log import NetworkLog
@@ -243,7 +243,7 @@ class Agent:
 
     def _watch(self) -> "WatchedProcess":
         from layerscope.engine.schedule import LayerSchedule
-        from layerscope.engine.watching import WatchedProcess
+        from layerscope.engine.watched_process import WatchedProcess
 
         with self._lock:
             if not self._watched:
@@ -268,10 +268,10 @@ class Agent:
             else NetworkLog(network, lambda _: None)
         )
 
-    def _adopt(self, recorder: "NetworkLog") -> None:
+    def _adopt(self, network_log: "NetworkLog") -> None:
         self.wake()
         if self.part:
-            self.part.runtime.service.adopt(recorder)
+            self.part.runtime.service.adopt(network_log)
 
     def _note(self, text: str) -> None:
         self.wake()

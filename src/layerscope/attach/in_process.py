@@ -20,7 +20,7 @@ from layerscope.formats.replaceable import check_replaceable
 from layerscope.platforms.clock import monotonic_ns
 from layerscope.records.capture_data import CaptureData
 from layerscope.records.definitions import Note
-from layerscope.records.tables import TABLES
+from layerscope.records.tables import TABLES, start_times
 from layerscope.runtime.registry import BackendRegistry
 
 log = logging.getLogger(__name__)
@@ -129,7 +129,7 @@ class NestedProfile:
         changes: dict[str, Any] = {}
         for kind in TABLES:
             table = getattr(whole, kind)
-            changes[kind] = table[table["time" if kind == "samples" else "start"] >= self._began]
+            changes[kind] = table[start_times(table) >= self._began]
         # Drop the notes that say that the outer capture is unfinished. They do not apply to this one.
         notes = [note for note in whole.notes if note != UNFINISHED and not note.unfinished_pids]
         notes.append(

@@ -1,6 +1,5 @@
 """Measures the layers of models whose engines cannot profile a program's own runs, once it has ended."""
 
-import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from layerscope.errors import LayerscopeError, ModelError
 from layerscope.formats.capture import read_capture
 from layerscope.platforms.clock import monotonic
 from layerscope.records.network import Averages, LayerAverage, Network, Replay
+from layerscope.runtime.helper_python import last_error_line, run_python
 from layerscope.runtime.model_files import file_sha256
 from layerscope.service.sinks import CaptureFile
 
@@ -70,7 +70,7 @@ def _measure(request: ReplayRequest, inputs: Path, seconds_left: float) -> _Meas
     if request.model_sha256 and file_sha256(Path(request.model)) != request.model_sha256:
         raise ModelError(f"{request.model} has changed since the program loaded it.")
     output = inputs.with_suffix(".lsc")
-    _run(_command(request, inputs, output), seconds_left)
+    _run(request.python, _arguments(request, inputs, output), seconds_left)
     capture = read_capture(output.read_bytes(), output.name)
     summary = summarise_network(capture, capture.networks[0], "auto")
     layers = [
@@ -90,8 +90,7 @@ def _nanoseconds(microseconds: float | None) -> float | None:
     return None if microseconds is None else microseconds * 1000
 
 
-def _command(request: ReplayRequest, inputs: Path, output: Path) -> list[str]:
-    """It runs on the program's own Python, which has the engine that the program used."""
+def _arguments(request: ReplayRequest, inputs: Path, output: Path) -> list[str]:
     options = [
         f"--engine={request.engine}",
         f"--inputs={inputs}",
@@ -100,24 +99,17 @@ def _command(request: ReplayRequest, inputs: Path, output: Path) -> list[str]:
         *([f"--threads={request.threads}"] if request.threads else []),
         *(f"--option={name}={value}" for name, value in request.options.items()),
     ]
-    return [request.python, "-P", "-m", "layerscope", "run", *options, "--", request.model]
+    return ["-m", "layerscope", "run", *options, "--", request.model]
 
 
-def _run(command: list[str], seconds: float) -> None:
+def _run(python: str, arguments: list[str], seconds: float) -> None:
+    """`python` is the program's own, which has the engine that the program used."""
     too_slow = ModelError(f"replays may take {_SECONDS_IN_ALL:.0f} s in all. Use: layerscope run")
     if seconds <= 0:
         raise too_slow
     try:
-        result = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=seconds,
-            env={name: value for name, value in os.environ.items() if name != "LAYERSCOPE_PROFILE"},
-        )
+        result = run_python(arguments, python=python, timeout=seconds)
     except subprocess.TimeoutExpired:
         raise too_slow from None
     if result.returncode:
-        raise ModelError(result.stderr.strip().rpartition("\n")[2] or f"status {result.returncode}")
+        raise ModelError(last_error_line(result) or f"status {result.returncode}")

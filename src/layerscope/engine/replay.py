@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope.engine.watching import WatchedProcess
+from layerscope.engine.watched_process import WatchedProcess
 from layerscope.runtime.inputs import MOST_SHAPES
 from layerscope.service.network_log import NetworkLog, ShapeTag
 
@@ -45,10 +45,8 @@ class ReplayRequests:
         log: NetworkLog,
         model: Path | bytes,
         options: Mapping[str, str],
-        add_note: Callable[[str], None],
     ) -> None:
         self._process, self._log, self._model, self._options = process, log, model, dict(options)
-        self._add_note = add_note
         self._id = os.urandom(8).hex()
         self._saved: set[tuple[int, int]] = set()
 
@@ -58,11 +56,11 @@ class ReplayRequests:
             return
         self._saved.add(key)
         if not (folder := self._process.replay_folder):
-            self._add_note("No layer times: there is no temporary folder for a copy of its inputs.")
+            self._log.add_note("No layer times: there is no temporary folder for a copy of its inputs.")
         elif shape.size > _MOST_INPUT_ELEMENTS:
-            self._add_note("Inputs of over 16 million elements have no layer times. Use: layerscope run")
+            self._log.add_note("Inputs of over 16 million elements have no layer times. Use: layerscope run")
         elif isinstance(self._model, bytes) and len(self._model) > _MOST_MODEL_BYTES:
-            self._add_note("No layer times for a model of over 256 MB in memory. Load it from its file.")
+            self._log.add_note("No layer times for a model of over 256 MB in memory. Load it from its file.")
         else:
             self._log.describe(replay_id=self._id)
             self._process.later(partial(self._save, folder, shape.id, copy_inputs()))

@@ -15,7 +15,7 @@ With the samplers, `record` then costs under 2%.
 """
 _FIRST_CREDIT_SECONDS, _MOST_CREDIT_SECONDS = 0.1, 0.25
 _MOST_SHARE_ON_CREDIT = 0.05
-"""Credit is spent no faster than this, or a tiny model's first runs would take several times as long."""
+"""Saved budget is spent no faster than this, or a tiny model's first runs would be much slower."""
 _SHORTEST_GAP, _USUAL_GAP, _RUNS_PER_GAP = 2, 25, 10
 """The mean gap between profiled runs is a tenth of the runs so far, between those two limits."""
 _ROWS_BEFORE_THINNING = 500_000
@@ -48,6 +48,11 @@ class LayerSchedule:
     @property
     def is_random(self) -> bool:
         return self == LayerSchedule()
+
+    @property
+    def limits(self) -> tuple[int, float]:
+        """`runs` and `seconds`, with their defaults."""
+        return 100 if self.runs is None else self.runs, self.seconds or 10.0
 
 
 class Budget:
@@ -154,8 +159,7 @@ class FirstRuns:
     """Chooses a model's first runs, for a LayerSchedule that has any field set."""
 
     def __init__(self, schedule: LayerSchedule) -> None:
-        self._runs = 100 if schedule.runs is None else schedule.runs
-        self._seconds, self._period = schedule.seconds or 10.0, schedule.period
+        (self._runs, self._seconds), self._period = schedule.limits, schedule.period
         self.countdown = 0 if self._runs else _NEVER
         self._left, self._ends, self._next_begins = 0, 0.0, 0.0
 

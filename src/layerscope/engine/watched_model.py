@@ -96,7 +96,7 @@ class WatchedModel:
         self._log.describe(**changes)
 
     def add_note(self, text: str) -> None:
-        self.describe(notes=tuple(dict.fromkeys((*self.network.notes, text))))
+        self._log.add_note(text)
 
     def run(self, function: Function, arguments: Arguments, named: Named) -> Any:
         """Make one of the program's calls, and record it as an inference."""
@@ -192,7 +192,7 @@ class WatchedModel:
         if (tag := self._find_shape(call.arguments, call.named).tag) == NO_SHAPE:
             return  # The inputs cannot be read, so the engine is about to refuse the call.
         if not self._replays:
-            self._replays = ReplayRequests(self._process, self._log, model, options or {}, self.add_note)
+            self._replays = ReplayRequests(self._process, self._log, model, options or {})
         self._replays.add(tag, copy_inputs)
 
     def _start_afresh(self) -> None:

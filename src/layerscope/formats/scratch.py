@@ -54,11 +54,6 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def cache_folder() -> Path:
-    """Where facts about this machine are kept from one command to the next. It may not exist yet."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "layerscope")  # noqa: PTH111
-
-
 def temporary_root() -> Path:
     # `gettempdir` caches its answer, which would override a TMPDIR that the profiled program sets later.
     cached = tempfile.tempdir

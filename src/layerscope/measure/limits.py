@@ -11,7 +11,7 @@ import msgspec
 import psutil
 
 from layerscope.errors import LayerscopeError
-from layerscope.formats.scratch import cache_folder
+from layerscope.formats.cache import cache_folder
 from layerscope.measure.core_waits import CoreWaits
 from layerscope.platforms.clock import monotonic
 from layerscope.records.network import MachineLimits, Network

@@ -12,7 +12,14 @@ from msgspec.structs import replace
 
 from layerscope.platforms.clock import monotonic_ns
 from layerscope.recorder.core import RunLog
-from layerscope.recorder.tracks import FIRST_TASK_TRACK, MOST_REMEMBERED, TrackName, current_track, name_track
+from layerscope.recorder.tracks import (
+    FIRST_TASK_TRACK,
+    MOST_REMEMBERED,
+    TrackName,
+    current_track,
+    name_track,
+    storable,
+)
 from layerscope.records.capture_data import Item
 from layerscope.records.definitions import Loss, Track
 from layerscope.records.network import UNKNOWN_SHAPE, UNLISTED_SHAPE, Averages, InputShape, Network, Tensor
@@ -98,6 +105,11 @@ class NetworkLog(RunLog):
             if changed != self.network:
                 self.network = changed
                 self._emit(changed)
+
+    def add_note(self, text: str) -> None:
+        """Add a sentence to the network's notes, unless it is there already."""
+        if (text := storable(text)) not in self.network.notes:
+            self.describe(notes=(*self.network.notes, text))
 
     def tag_shape(self, inputs: tuple[Tensor, ...], warmup: int | None = None) -> ShapeTag:
         """The tag for runs on these inputs. A new shape is defined in the capture, as is a `warmup`."""

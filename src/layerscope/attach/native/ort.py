@@ -12,6 +12,7 @@ from layerscope.attach.native.channel import Message, MessageKind
 from layerscope.attach.native.ort_layers import OrtLayers
 from layerscope.attach.native.problems import explain
 from layerscope.attach.native.process import Model, NativeLog, Process
+from layerscope.backends.onnxruntime.profiling import LARGEST_PROFILE_BYTES, MOST_PROFILED_RUNS
 from layerscope.formats.profiles.onnxruntime.events import RESOLUTION_NS
 from layerscope.formats.scratch import owned_name
 from layerscope.records.network import UNKNOWN_SHAPE, Tensor
@@ -24,8 +25,6 @@ ELEMENT_TYPES = (
 )  # fmt: skip
 """By ONNXTensorElementDataType."""
 
-_LARGEST_PROFILE_BYTES = 200 << 20
-_MOST_PROFILED_RUNS = 200_000
 _MOST_KNOWN_SHAPES = 1 << 20
 
 
@@ -64,7 +63,7 @@ class OrtSession(Model):
             keys, positions = np.unique(runs["shape"], return_inverse=True)
             shapes = np.array([self._shapes.get(key, UNKNOWN_SHAPE) for key in keys.tolist()])
             rows = self._log.add_runs(runs, shapes[positions])
-            if len(self._profiled) < _MOST_PROFILED_RUNS and rows["profiled"].any():
+            if len(self._profiled) < MOST_PROFILED_RUNS and rows["profiled"].any():
                 self._profiled = np.concatenate([self._profiled, rows[rows["profiled"]]])
 
     def add_note(self, text: str) -> None:
@@ -82,7 +81,7 @@ class OrtSession(Model):
         """Take ownership of the profile file, so that we can remove it."""
         try:
             path = Path(fields["path"]) if "path" in fields else _named_by_engine(Path(fields["prefix"]))
-            if path.stat().st_size > _LARGEST_PROFILE_BYTES:
+            if path.stat().st_size > LARGEST_PROFILE_BYTES:
                 self.add_note("A profile of over 200 MB was too large to read. Use: layerscope report FILE")
                 return None
             if fields.get("owner") == "program":

@@ -12,8 +12,8 @@ from layerscope.attach.native.ort_library import Options, ask_for_graph, ask_for
 from layerscope.attach.native.process import NativeLog, model_path
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.options import WRITES_FILES
-from layerscope.backends.onnxruntime.profiling import ProfileReader, inference_numbers
-from layerscope.backends.onnxruntime.sessions import CPU
+from layerscope.backends.onnxruntime.profiling import ProfileReader, inference_numbers, update_network
+from layerscope.backends.onnxruntime.sessions import CPU, parse_release
 from layerscope.formats.models.onnx import read_graph
 from layerscope.graph import Graph, weight_bytes
 from layerscope.records.tables import Table
@@ -47,18 +47,9 @@ class OrtLayers:
         if self._reader is None:
             with path.open("rb") as file:
                 on_cpu = set(_PROVIDER.findall(file.read(_HEAD_BYTES))) <= {CPU.encode()}
-            release = tuple(map(int, re.findall(r"\d+", self._fields["version"])[:2]))
-            self._reader = ProfileReader(self._knowledge(on_cpu), release)
+            self._reader = ProfileReader(self._knowledge(on_cpu), parse_release(self._fields["version"]))
         profile, known = self._reader.read(path, origin_ns, log.network)
-        log.describe(
-            layers=known.layers,
-            connections=known.connections,
-            removed=known.removed,
-            threads=known.threads,
-            footprint=known.footprint,
-        )
-        for note in known.notes:
-            log.add_note(note)
+        update_network(log, known)
         if is_first and on_cpu and find_spec("onnx"):
             log.describe(profiler_cost=ask_for_profiler_cost(self._fields["library"], known.threads != 1))
         elif is_first and not on_cpu:

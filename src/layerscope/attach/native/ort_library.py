@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from layerscope.backends.onnxruntime.c_api import api_table
 from layerscope.backends.onnxruntime.chain import chain_model
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.optimised import optimised_graph
@@ -26,6 +27,7 @@ from layerscope.errors import ModelError
 from layerscope.formats.scratch import scratch_folder
 from layerscope.graph import Graph
 from layerscope.platforms.clock import monotonic_ns
+from layerscope.runtime.helper_python import run_python
 
 SLOTS = {
     "CreateEnv": 3,
@@ -80,14 +82,14 @@ def ask_for_profiler_cost(library: str, has_pool: bool) -> ProfilerCost | None:
 
 
 def _ask(library: str, options: Options, *model: Path) -> bytes:
-    return subprocess.run(
-        [sys.executable, "-P", "-c", _CHILD, library, *model],
+    process = run_python(
+        ["-c", _CHILD, library, *model],
         input=msgspec.json.encode(options),
-        capture_output=True,
-        check=True,
         timeout=_SECONDS,
-        env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", "LAYERSCOPE_NATIVE": ""},
-    ).stdout
+        variables={"ORT_DISABLE_TELEMETRY": "1"},
+    )
+    process.check_returncode()
+    return process.stdout
 
 
 def answer() -> None:
@@ -104,9 +106,7 @@ def answer() -> None:
 
 class _Api:
     def __init__(self, library: str) -> None:
-        get_base, table = ctypes.CDLL(library).OrtGetApiBase, ctypes.POINTER(c_void_p)
-        get_base.restype = table
-        self._table = ctypes.CFUNCTYPE(table, ctypes.c_uint32)(get_base()[0])(_API_VERSION)
+        self._table = api_table(library, _API_VERSION)
         self.env = self.get("CreateEnv", _LOG_FATAL_ONLY, b"layerscope")
 
     def function(self, name: str) -> Callable[..., Any]:

@@ -34,8 +34,8 @@ def shim_environment(shim: Path, folder: Path, schedule: LayerSchedule) -> dict[
     if re.search(r"[\s:]", str(shim)):  # The loader splits its list at these, and has no way to quote them.
         (folder / shim.name).symlink_to(shim)
         shim = folder / shim.name
-    runs = -1 if schedule.is_random else 100 if schedule.runs is None else schedule.runs
-    limits = [runs, (schedule.seconds or 10) * 1e9, (schedule.period or 0) * 1e9]
+    runs, seconds = schedule.limits
+    limits = [-1 if schedule.is_random else runs, seconds * 1e9, (schedule.period or 0) * 1e9]
     return {
         "LAYERSCOPE_NATIVE": " ".join([*(str(int(min(each, 1 << 60))) for each in limits), str(folder)]),
         # The user's libraries stay first, since allocators and sanitizers rely on that.

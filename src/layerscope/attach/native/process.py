@@ -84,10 +84,6 @@ class NativeLog(NetworkLog):
     def emit(self, item: Item) -> None:
         self._process.service.emit(item)
 
-    def add_note(self, text: str) -> None:
-        if (text := storable(text)) not in self.network.notes:
-            self.describe(notes=(*self.network.notes, text))
-
 
 class Model:
     """An ONNX Runtime session or a llama.cpp context."""

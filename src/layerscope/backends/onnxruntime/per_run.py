@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from layerscope.backends.onnxruntime.c_api import api_table
 from layerscope.backends.onnxruntime.sessions import CPU, engine, engine_release
 from layerscope.engine import try_in_subprocess
 from layerscope.errors import ModelError
@@ -59,9 +60,6 @@ def _library() -> Path | None:
 
 @cache
 def _enable_function() -> Callable[..., Any]:
-    table, pointer = ctypes.POINTER(ctypes.c_void_p), ctypes.c_void_p
-    get_base = ctypes.CDLL(str(_library())).OrtGetApiBase
-    get_base.restype = table
-    api = ctypes.CFUNCTYPE(table, ctypes.c_uint32)(get_base()[0])(_API_VERSION)
+    api, pointer = api_table(str(_library()), _API_VERSION), ctypes.c_void_p
     path = ctypes.c_wchar_p if os.name == "nt" else ctypes.c_char_p
     return ctypes.CFUNCTYPE(pointer, pointer, path)(api[_ENABLE_PROFILING_SLOT])

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
@@ -12,6 +13,11 @@ from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.sessions import engine_release
 from layerscope.engine import Column, Network, span_at
 from layerscope.formats.profiles.onnxruntime.events import Event, EventReader, ParsedProfile
+
+LARGEST_PROFILE_BYTES = 200 << 20
+"""A program's own profile is not read while recording if it is larger."""
+MOST_PROFILED_RUNS = 200_000
+"""How many of a session's runs are remembered, to be matched with a profile that is written later."""
 
 _CHUNK_BYTES = 1 << 20
 _ESCAPES_NAMES = (1, 24)
@@ -57,6 +63,25 @@ class ProfileReader:
         if network.footprint and (peak := max(arena_peak, known or 0)):
             network = replace(network, footprint=replace(network.footprint, allocator_bytes=peak))
         return profile, network
+
+
+class _RecordedNetwork(Protocol):
+    def describe(self, **changes: Any) -> None: ...
+
+    def add_note(self, text: str) -> None: ...
+
+
+def update_network(recorded: _RecordedNetwork, known: Network) -> None:
+    """Copy what `ProfileReader.read` has found out, and none of the fields that other threads may change."""
+    recorded.describe(
+        layers=known.layers,
+        connections=known.connections,
+        removed=known.removed,
+        threads=known.threads,
+        footprint=known.footprint,
+    )
+    for note in known.notes:
+        recorded.add_note(note)
 
 
 def inference_numbers(profile: ParsedProfile, runs: list[tuple[int, int, int, int]]) -> list[int]:

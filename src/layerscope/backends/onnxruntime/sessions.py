@@ -56,7 +56,12 @@ def engine() -> Any:
 
 
 def engine_release() -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", engine().__version__)[:2]))
+    return parse_release(engine().__version__)
+
+
+def parse_release(version: str) -> tuple[int, ...]:
+    """The major and minor numbers."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def describe_session(session: Any) -> Network:

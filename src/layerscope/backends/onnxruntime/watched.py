@@ -12,7 +12,13 @@ from layerscope.backends.onnxruntime.decoders import DecoderLayout, StepReader
 from layerscope.backends.onnxruntime.describe import GraphKnowledge
 from layerscope.backends.onnxruntime.feeds import Feeds, feed_of
 from layerscope.backends.onnxruntime.options import OptionCopies
-from layerscope.backends.onnxruntime.profiling import ProfileReader, inference_numbers
+from layerscope.backends.onnxruntime.profiling import (
+    LARGEST_PROFILE_BYTES,
+    MOST_PROFILED_RUNS,
+    ProfileReader,
+    inference_numbers,
+    update_network,
+)
 from layerscope.backends.onnxruntime.run_profiles import RunProfiles
 from layerscope.backends.onnxruntime.sessions import CPU, LEVELS, describe_session
 from layerscope.engine import (
@@ -33,9 +39,6 @@ RUN_OPTIONS_POSITION = {
     "run_with_iobinding": 2,
     "run_with_ortvaluevector": 1,
 }
-
-_LARGEST_PROFILE_BYTES = 200 << 20
-_MOST_PROGRAMS_RUNS = 200_000
 
 
 class WatchedSession(WatchedModel):
@@ -136,24 +139,16 @@ class WatchedSession(WatchedModel):
         call.make()
         with self.watcher.guard:
             number = self.record(call, profiled=True)
-            if len(self._programs_runs) < _MOST_PROGRAMS_RUNS:
+            if len(self._programs_runs) < MOST_PROFILED_RUNS:
                 self._programs_runs.append((threading.get_native_id(), call.start_ns, call.end_ns, number))
         return call.result
 
     def _read(self, path: Path, origin_ns: int, step: Step | None = None) -> ParsedProfile | None:
-        if path.stat().st_size > _LARGEST_PROFILE_BYTES:
+        if path.stat().st_size > LARGEST_PROFILE_BYTES:
             self.add_note("A profile of over 200 MB was too large to read while the program ran.")
             return None
         profile, known = self._reader.read(path, origin_ns, self.network, step.context if step else None)
-        self.describe(
-            layers=known.layers,
-            connections=known.connections,
-            removed=known.removed,
-            threads=known.threads,
-            footprint=known.footprint,
-        )
-        for note in known.notes:
-            self.add_note(note)
+        update_network(self, known)
         return profile
 
     def _replay(self, call: Call) -> None:

@@ -17,7 +17,7 @@ from layerscope.backends.onnxruntime.genai.model import (
     StepProfile,
 )
 from layerscope.backends.onnxruntime.hooks import profiler_cost
-from layerscope.backends.onnxruntime.profiling import ProfileReader
+from layerscope.backends.onnxruntime.profiling import ProfileReader, update_network
 from layerscope.engine import Activity, Call, ObjectMap, Request, Step, Table, WatchedModel, Watcher
 
 _SAMPLING_NOTE = (
@@ -116,15 +116,7 @@ class WatchedGenaiModel(WatchedModel):
             if not (call.step and (file := call.data.file)):
                 return None
             profile, known = self._reader.read(file, call.start_ns, self.network, call.step.context)
-        self.describe(
-            layers=known.layers,
-            connections=known.connections,
-            removed=known.removed,
-            threads=known.threads,
-            footprint=known.footprint,
-        )
-        for note in known.notes:
-            self.add_note(note)
+        update_network(self, known)
         return profile.executions
 
 
