@@ -96,6 +96,7 @@ def _arguments(request: ReplayRequest, inputs: Path, output: Path) -> list[str]:
         f"--inputs={inputs}",
         f"--output={output}",
         f"--seconds={_SECONDS_PER_SHAPE}",
+        "--skip=memory,limits",
         *([f"--threads={request.threads}"] if request.threads else []),
         *(f"--option={name}={value}" for name, value in request.options.items()),
     ]

@@ -14,6 +14,7 @@ import pytest
 import layerscope as ls
 from layerscope.api.readers import read_profile
 from layerscope.backends.onnxruntime import per_run, profiling
+from layerscope.formats.capture import read_capture
 
 from support.command import cli_process
 from support.needs import need_module
@@ -272,6 +273,21 @@ def test_an_engine_without_per_run_profiling_is_replayed_afterwards(expected, mo
     assert network.layers[0].sources[0] == "/stem/conv"
     assert network.macs == 48 * 48 * 16 * (27 + 400) + 160
     assert "layerscope's own runs" in " ".join(network.notes)
+
+
+def test_a_replay_spends_no_time_on_memory_or_the_machines_limits(expected, monkeypatch):
+    monkeypatch.setattr(per_run, "_FIRST_RELEASE", (99, 0))
+    monkeypatch.delenv("LAYERSCOPE_SKIP")
+    replayed = []
+    monkeypatch.setattr(
+        "layerscope.attach.replay.read_capture",
+        lambda *file: replayed.append(read_capture(*file)) or replayed[-1],
+    )
+    with ls.profile("app.lsc"):
+        ort.InferenceSession("model.onnx").run(None, FEED)
+    (network,) = replayed[0].networks
+    assert network.layers
+    assert (network.limits, network.resident.peak_bytes) == (None, None)
 
 
 def test_layers_are_profiled_again_after_the_temporary_files_are_cleaned():
