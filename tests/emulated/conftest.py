@@ -78,6 +78,7 @@ def windows(tmp_path_factory):
         "WINEDEBUG": "-all",
         "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=",
         "WINEPATH": f"Z:{prefix};Z:{prefix}/Library/bin",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",  # OpenVINO's AMX instructions crash under Wine.
         "LC_ALL": "C.UTF-8",
         "PYTHONPATH": f"Z:{_copy_layerscope(base / 'José García')}",
     }

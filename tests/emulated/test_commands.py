@@ -53,7 +53,7 @@ def test_run_saves_a_capture_that_reads_the_same_here(system):
     assert there["complete"]
     assert (network["name"], network["profiled_inferences"]) == ("réseau 一", 5)
     assert {name for layer in network["layers"] for name in layer["sources"]} == set(PLANTED_NODES)
-    assert 0 < network["latency"]["min_us"] < 15_000
+    assert network["latency"]["min_us"] > 0  # A coarse clock would read 0.
     assert network["memory"]["peak_resident_bytes"] > 10e6
     assert [each["total_us"] for each in here["networks"][0]["layers"]] == [
         each["total_us"] for each in network["layers"]

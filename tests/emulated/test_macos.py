@@ -39,5 +39,5 @@ def test_a_named_socket_becomes_a_file(macos):
 
 
 def test_an_instrument_that_needs_linux_is_refused(macos):
-    script = "import layerscope as ls; ls.Profiler(instruments=['page_faults'])"
+    script = "import layerscope as ls; ls.Profiler().enable(['page_faults'])"
     assert b"Only Linux counts" in macos.run("-c", script, status=1)[1]

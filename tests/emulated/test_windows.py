@@ -19,7 +19,8 @@ def test_demo(windows, monkeypatch):
 @pytest.mark.parametrize("engine", ["litert", "openvino"])
 def test_other_engines(windows, engine):
     model = planted_model(engine, ".")
-    (network,) = windows.cli_json("run", model, "--runs", 5, "--cpus", 0)["networks"]
+    options = ["--option", "precision=f32"] if engine == "openvino" else []
+    (network,) = windows.cli_json("run", model, "--runs", 5, "--cpus", 0, *options)["networks"]
     assert (network["engine"], network["threads"]) == (engine, 1)
     assert "heavy" in {name for layer in network["layers"] for name in layer["sources"]}
 

@@ -43,7 +43,8 @@ def _refuse(event, arguments):
         while frame.f_globals["__name__"] == "pathlib":
             frame = frame.f_back
         if frame.f_globals["__name__"].startswith("layerscope"):
-            raise FileNotFoundError(2, "No such file or directory")
+            # `glob` has already seen the folder, and finds it empty only after this error.
+            raise (PermissionError if event == "os.scandir" else FileNotFoundError)(2, "No such file")
     elif event in ("socket.bind", "socket.connect") and arguments[1][:1] in (b"\0", "\0"):
         raise OSError(2, "There are no abstract sockets")
     elif event == "os.fork" and "onnxruntime" in sys.modules:
