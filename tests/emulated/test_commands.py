@@ -113,9 +113,9 @@ def test_diff_finds_a_slower_model(system):
 @on("windows", "macos")
 def test_tune(system):
     model = planted_model("onnxruntime", ".")
-    result = system.cli_json("tune", model, "--engine", "onnxruntime", "--threads", "1,2", "--seconds", 30)
+    result = system.cli_json("tune", model, "--engine", "onnxruntime", "--threads", "1,2", "--seconds", 100)
     assert result["baseline"]["latency"]["median_us"] > 0
-    assert result["candidates"]
+    assert result["candidates"], result
 
 
 @on("windows", "macos")
