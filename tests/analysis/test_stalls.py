@@ -71,7 +71,7 @@ def test_slow_runs_that_were_never_profiled_are_pointed_out():
 def test_one_stall_is_left_out_and_reported():
     network = recorded(frames(20, [7], 40_000_000))
     assert (network.layers[-1].corrected_us, network.layers[-1].mean_us) == (10, 2013)
-    assert "Stalls, as on a busy machine, took 2.00 ms" in network.notes[0]
+    assert "Stalls, as on a busy machine, took over 15%" in network.notes[0]
 
 
 def test_runs_in_which_every_layer_has_more_data_are_not_stalls():

@@ -108,10 +108,11 @@ def _as_measured(times: LayerTimes, reason: str) -> Correction:
 
 
 def _stall_notes(stalled_ns: float, times: LayerTimes) -> tuple[str, ...]:
+    """The note has no measured figure, so that shape groups with the same problem share one."""
     if stalled_ns <= _MUCH_STALLED * np.nansum(times.time):
         return ()
     return (
-        f"Stalls, as on a busy machine, took {duration(stalled_ns / 1000)} of a profiled run. "
+        f"Stalls, as on a busy machine, took over {_MUCH_STALLED:.0%} of the layer time. "
         "Corrected times leave them out, so they can add up to less than the latency, and shares are rough.",
     )
 
