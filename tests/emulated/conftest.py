@@ -93,6 +93,9 @@ def windows(tmp_path_factory):
 @pytest.fixture(scope="session")
 def macos(tmp_path_factory):
     site = _copy_layerscope(tmp_path_factory.mktemp("macos"))
+    # Changing `sys.platform` itself would mislead every library, and come too late in a recorded program.
+    names = site / "layerscope/platforms/__init__.py"
+    names.write_text(names.read_text().replace("sys.platform ==", "'darwin' =="))
     variables = {"PYTHONPATH": f"{ROOT}/tests/support/without_linux:{site}"}
     return System([sys.executable], sys.executable, variables)
 

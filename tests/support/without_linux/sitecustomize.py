@@ -1,4 +1,4 @@
-"""With this folder on PYTHONPATH, layerscope sees a system that lacks what macOS lacks.
+"""With this folder on PYTHONPATH, Python lacks what it lacks on macOS.
 
 Libraries keep their view of Linux, since their own builds for macOS would work there.
 """
@@ -13,10 +13,6 @@ import time
 
 import psutil  # noqa: F401 - it reads the calls below as it loads.
 
-sys.platform = "darwin"
-import layerscope.platforms  # noqa: E402, F401
-
-sys.platform = "linux"
 _SO_PEERCRED = socket.SO_PEERCRED
 for module, names in (
     (os, "sched_getaffinity sched_setaffinity pidfd_open memfd_create"),
