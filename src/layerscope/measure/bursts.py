@@ -1,4 +1,7 @@
-"""Stretches of plain or profiled runs, each begun so that the one before leaves no mark on it."""
+"""Bursts of plain or profiled runs.
+
+Each starts with untimed runs, so that the previous burst does not affect it.
+"""
 
 import math
 from collections.abc import Callable

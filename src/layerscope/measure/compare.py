@@ -1,4 +1,4 @@
-"""Gets the evidence for a comparison, whether each side is a model or a recording."""
+"""Gets the evidence for a comparison, whether each side is a model or a capture."""
 
 from collections.abc import Sequence
 from contextlib import suppress

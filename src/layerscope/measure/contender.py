@@ -43,7 +43,10 @@ class Contender:
         self._loaded = ExitStack()
 
     def load(self, setup: ModelSetup, sha256: str | None = None) -> tuple[str, str | None]:
-        """Return what the profiler's cost depends on, and the file's hash, to save working it out again."""
+        """Load the model.
+
+        Returns the settings that the profiler's cost depends on, and the file's hash for reuse.
+        """
         self._loaded.enter_context(keeping_to(setup.cores))
         with ExitStack() as stack:
             if sha256 and isinstance(setup.model, str | Path):

@@ -26,7 +26,9 @@ from layerscope.runtime.decoder import phase_weights
 _PROFILED_ROUNDS = 4
 """Enough for a layer that explains a change to stand out among hundreds."""
 _CHEAP_PROFILING = 0.025
-"""The part of the time limit that profiling may add to a round without a change to explain."""
+"""Without a change to explain, a round is profiled only if that takes less than this fraction of the time
+limit.
+"""
 
 log = logging.getLogger(__name__)
 

@@ -111,7 +111,8 @@ def _work(job: Job, line: Connection, parent: Connection) -> None:
 
 def _main(descriptor: str, folder: str, *modules: str) -> None:
     """This process is never paused, so it can notice that the parent was killed and end the others."""
-    # The kernel hangs up on an orphaned group with a stopped member, which would end it before it tidies up.
+    # Ignore the SIGHUP that the kernel sends to an orphaned group with a stopped member, so that we can clean
+    # up.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         for module in modules:

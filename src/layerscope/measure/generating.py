@@ -50,7 +50,11 @@ class Generator:
             self._switch_copies()
 
     def _generate(self, new_tokens: int, stride: int) -> None:
-        """With a `stride`, the prefill and every such step are profiled, and the rest count as disturbed."""
+        """Generate one request.
+
+        With a `stride`, the prefill and every `stride`-th step are profiled, and the other steps count as
+        disturbed.
+        """
         decoder, log = self._decoder, self._network.log
         sequences, length = self._prompt.shape
         bound, request = decoder.begin(self._prompt, length + new_tokens), Request()

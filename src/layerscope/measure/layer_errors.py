@@ -37,7 +37,7 @@ def are_onnx_files(a: ModelSetup, b: ModelSetup) -> bool:
 
 def layer_errors(a: ModelSetup, b: ModelSetup, samples: Sequence[Arrays]) -> list[LayerError]:
     """For each floating-point tensor that both models have, in order of execution. `samples` are inputs."""
-    # The model that is cut up would lose its integer kernels, so that is done to the less quantised one.
+    # Cutting a model at its tensors disables its integer kernels, so cut the less quantised one.
     models = _Model(a), _Model(b)
     reference, other = sorted(models, key=lambda model: model.quantised_nodes)
     pairs = dict(_paired_tensors(reference, other))
@@ -142,7 +142,8 @@ class _Model:
             for key, node in self.producer.items()
             if key in self._varying
             and node.op_type not in (_QUANTISE, _DEQUANTISE)
-            # A quantiser keeps only the range that the activation lets through, which is no error.
+            # Skip tensors read only by Relu or Clip: a quantiser keeps only the range that they pass, which
+            # is not an error.
             and not (self._consumers[key] and all(each.op_type in _CLIPPING for each in self._consumers[key]))
         ]
         self.quantised_nodes = sum(

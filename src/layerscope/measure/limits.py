@@ -33,7 +33,7 @@ _FEWEST_STREAMED_BYTES = 16 << 20
 _FLOAT_BYTES = 4
 _PART_OF_MEMORY = 16
 _BUSY = 0.1
-"""With a wait for a core of this part of the time, a figure is not kept for later runs."""
+"""A figure is not cached if more than this fraction of the time was spent waiting for a core."""
 _KEPT_FOR = timedelta(days=30)
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,8 @@ def _cached_rate(executable: Executable, network: Network, name: str, deadline: 
     threads = network.threads or machine.cores or 1
     for probe in [_largest_stream(executable, deadline)] if name == _BANDWIDTH else _products(name, threads):
         if monotonic() > deadline:
-            return None  # The next run has the others from the cache, and time for this one.
+            # Out of time. The next run finds the other rates in the cache, and so has time for this one.
+            return None
         work = probe.macs * (_FLOAT_BYTES if name == _BANDWIDTH else 1)
         best = max(best, work / _least_seconds(executable, probe, waits) / 1e9)
     if not best:

@@ -47,7 +47,10 @@ def added(a: Pacing | None, b: Pacing) -> Pacing:
 
 
 def _model_cpu_ns() -> int:
-    """Of the whole process, since an engine's threads spin between runs. Linux lets us leave ours out."""
+    """The CPU time of the whole process, since an engine's threads spin between runs.
+
+    On Linux, ours are subtracted.
+    """
     ours = 0
     for thread in tuple(own_threads):
         with suppress(OSError):

@@ -43,7 +43,8 @@ def measure_resident(setup: ModelSetup) -> Resident:
     if not isinstance(setup.model, str | os.PathLike):
         return Resident(unknown="the model is an object in this process, not a file")
     try:
-        # Nothing is imported ahead: a fork is not charged for the libraries that its parent has read.
+        # Import nothing in the server: a fork's resident memory would leave out libraries that its parent has
+        # loaded.
         with (
             closing(start_server(())) as server,
             closing(ProcessWorker(server, "the model", set())) as worker,

@@ -88,7 +88,10 @@ class RoundRunner:
         return given or min(max(_DEFAULT_RUNS * latency, shortest), longest)
 
     def _warm_up(self, worker: Worker, side: int, shape: int) -> float:
-        """It takes longer to see that a model is warm than to warm it, so only the first round looks."""
+        """Warm a side up.
+
+        Detecting the warm-up is slow, so later rounds reuse the count that the first one found.
+        """
         warmup = self._warmups.get((side, shape), self._plan.warmup)
         latency, enough = _call(worker, "warm_up", shape, warmup)
         if warmup == "auto":
@@ -147,7 +150,7 @@ def _is_precise(log_ratios: list[float]) -> bool:
 
 
 def _burst_lengths(latencies: Mapping[int, float], fewest: int) -> dict[int, int]:
-    """Runs in each side's burst. Bursts that last about as long meet about the same disturbance."""
+    """The number of runs in each side's burst. Bursts of similar duration are exposed to similar noise."""
     fastest, slowest = sorted(latencies.values())
     if slowest < _SIMILAR * fastest:  # Equal counts, so that noise in the warm-up cannot favour a side.
         latencies = dict.fromkeys(latencies, slowest)

@@ -1,4 +1,4 @@
-"""Measures a model: plain and profiled runs in alternating blocks, so that drift hits both alike."""
+"""Measures a model: plain and profiled runs in alternating bursts, so that drift hits both alike."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

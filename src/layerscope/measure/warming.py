@@ -12,7 +12,7 @@ from layerscope.runtime.loaded_network import LoadedNetwork
 
 _WARMUP_SECONDS = (0.15, 2.0)
 _SETTLE_RUNS = 6
-"""A shared cache takes several runs to give a model its room back."""
+"""A shared CPU cache takes several runs to refill with a model's data."""
 _SETTLE_SECONDS, _LONGEST_SETTLE_SECONDS = 0.01, 0.03
 NEVER_COLD_SECONDS = 0.1
 _IDLE_STEP_SECONDS = 1.2 * CPU_TICK_SECONDS
@@ -42,12 +42,15 @@ def _is_warm(times: list[int], elapsed: float, warmup: Warmup) -> bool:
     shortest, longest = _WARMUP_SECONDS
     if elapsed < shortest or len(times) < 4:
         return elapsed > longest
-    # Still falling, if the latest half starts with runs slower than its end.
+    # Times are still falling if the latest half starts with runs that are slower than its end.
     return elapsed > longest or count_warmup(times[len(times) // 2 :]) <= len(times) // 16
 
 
 def settle(run: Callable[[], object], latency: float, longest: float = _LONGEST_SETTLE_SECONDS) -> None:
-    """Unrecorded runs, while caches refill. A long run does not notice that they are cold."""
+    """Make unrecorded runs to refill the caches.
+
+    This is skipped for long runs, which cold caches hardly affect.
+    """
     if latency >= NEVER_COLD_SECONDS:
         return
     began, count = monotonic(), 0

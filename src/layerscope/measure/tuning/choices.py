@@ -100,7 +100,8 @@ def _free_options(settings: Settings, job: Job) -> list[_Option]:
 
 
 def _consistent(settings: Settings) -> Settings:
-    if settings.engine == "openvino" and settings.streams > 1:  # Or every stream takes the same cores.
+    # Otherwise all streams would be pinned to the same cores.
+    if settings.engine == "openvino" and settings.streams > 1:
         return replace(settings, options=settings.options | {_PINNING.key: "NO"})
     if settings.threads == 1:  # There is no pool of threads to spin.
         return replace(settings, options={k: v for k, v in settings.options.items() if k != _SPINNING.key})

@@ -72,4 +72,5 @@ def next_count(harms: Sequence[Harm], tried: int, cosine: float, min_cosine: flo
 def _name_to_exclude(name: str, op: str, how: Quantization) -> str | None:
     if how.mode == "static" or op in DYNAMIC_OPS:
         return name
-    return f"{name}_MatMul" if op == "Gemm" else None  # The quantiser splits a Gemm before it looks.
+    # The quantiser splits a Gemm before it checks the excluded names.
+    return f"{name}_MatMul" if op == "Gemm" else None

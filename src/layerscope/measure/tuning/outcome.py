@@ -19,7 +19,7 @@ _STATUSES = ("measured", "dropped", "late", "inaccurate", "failed")
 
 
 def best_trial(trials: Trials, winner: Trial) -> Trial:
-    """The baseline, unless the winner's gain stood up to a fresh measurement or there was none."""
+    """The winner, unless a fresh measurement failed to confirm its gain. Then the baseline."""
     baseline = trials.baseline
     if winner.timing.is_late != baseline.timing.is_late:
         return baseline if winner.timing.is_late else winner
@@ -33,7 +33,8 @@ def best_trial(trials: Trials, winner: Trial) -> Trial:
 
 def in_order(candidates: list[Candidate], best: Candidate) -> list[Candidate]:
     def place(each: Candidate) -> tuple[bool, int, float]:
-        # The dropped are ranked among the measured, since each was dropped against its own engine.
+        # Rank dropped candidates with the measured ones, since each was compared only with its own engine's
+        # best.
         return each is not best, max(_STATUSES.index(each.status), 1), each.goal_ratio or math.inf
 
     return sorted(candidates, key=place)

@@ -14,7 +14,10 @@ from layerscope.measure.tuning.trial import Timing, Trial, goal_cost
 from layerscope.measure.tuning.workshop import Workshop
 
 _BURST_SECONDS = {"latency": 0.04, "throughput": 0.1, "cpu": 0.2}
-"""Only a median sheds stalls. The CPU time of an engine's threads also moves in steps of up to 10 ms."""
+"""Bursts are longer for the goals that use a mean, which stalls affect.
+
+CPU time also moves in steps of up to 10 ms.
+"""
 _FEWEST_PACED_RUNS = 2
 
 

@@ -98,7 +98,7 @@ class Trial:
 
     @property
     def cost(self) -> float:
-        """What the goal makes small, over the baseline's."""
+        """The figure that the goal minimises, as a ratio to the baseline's."""
         ratio = self.timing.goal_ratio
         return math.inf if self.failure or ratio is None else math.exp(ratio.value)
 

@@ -108,7 +108,10 @@ class Trials:
                 return
 
     def _accuracy_of(self, racer: Racer) -> Accuracy | None:
-        """Any trial that could win is checked itself. A dropped one shares the figure of a like one."""
+        """Check the outputs of any trial that could win.
+
+        A dropped trial reuses the result of one with the same arithmetic.
+        """
         trial, arithmetic = racer.trial, arithmetic_of(racer.trial.settings)
         if not self.is_repeatable and arithmetic == arithmetic_of(self.baseline.settings):
             return self.baseline.accuracy
