@@ -22,10 +22,8 @@ from layerscope.records.network import ProfilerCost
 from layerscope.records.steadiness import count_warmup
 from layerscope.records.tables import Table
 from layerscope.runtime.loaded_network import LoadedNetwork
-from layerscope.runtime.loading import load_executable
 from layerscope.runtime.machine import describe_machine
 from layerscope.runtime.model_files import KNOWN_SHA256
-from layerscope.runtime.registry import BackendRegistry
 from layerscope.service.network_log import NetworkLog
 
 _SETTLE_SECONDS = 0.002
@@ -52,7 +50,7 @@ class Contender:
             if sha256 and isinstance(setup.model, str | Path):
                 KNOWN_SHA256[Path(setup.model)] = sha256
                 stack.callback(KNOWN_SHA256.clear)
-            self._executable = load_executable(BackendRegistry.installed(), **setup.load_arguments)
+            self._executable = setup.load()
         self._loaded.callback(self._executable.close)
         self._requests = setup.inputs
         network = self._executable.network

@@ -19,7 +19,14 @@ from layerscope.errors import LayerscopeError, UsageError
 from layerscope.measure.outputs import NotComparableError, compare_outputs
 from layerscope.measure.round_runner import RoundRunner
 from layerscope.measure.run import ModelSetup, Progress, RunPlan
-from layerscope.measure.workers import LocalWorker, NotPortableError, ProcessWorker, Worker, start_server
+from layerscope.measure.workers import (
+    LocalWorker,
+    NotPortableError,
+    ProcessWorker,
+    Worker,
+    call_worker,
+    start_server,
+)
 from layerscope.platforms.clock import monotonic
 from layerscope.runtime.decoder import phase_weights
 
@@ -91,8 +98,7 @@ def _outputs(
     progress("Comparing outputs", None)
     try:
         with closing(start(" and ".join(dict.fromkeys(contest.labels)))) as worker:
-            worker.ask(compare_outputs, *contest.setups)
-            return worker.answer(), []
+            return call_worker(worker, compare_outputs, *contest.setups), []
     except LayerscopeError as error:
         if contest.outputs == "wanted":  # If a model cannot run at all, the first round will say so.
             return None, [f"The outputs were not compared. {str(error).splitlines()[0]}"]

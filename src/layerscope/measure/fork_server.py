@@ -22,6 +22,7 @@ from multiprocessing.reduction import recv_handle, send_handle
 from typing import IO
 
 from layerscope.formats.scratch import scratch_folder
+from layerscope.runtime.helper_python import same_import_path
 
 _LAST_WORDS = 1000
 
@@ -76,8 +77,7 @@ class ForkServer:
 
 
 def worker_environment(folder: str) -> dict[str, str]:
-    path = os.pathsep.join(map(os.path.abspath, sys.path))
-    return os.environ | {"PYTHONPATH": path} | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder)
+    return os.environ | same_import_path() | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder)
 
 
 def last_words(output: IO[bytes]) -> str:

@@ -1,6 +1,5 @@
 """Measures the MAC rates and the memory bandwidth that an engine's own kernels reach on this machine."""
 
-import hashlib
 import logging
 import math
 from collections.abc import Iterable
@@ -11,7 +10,7 @@ import msgspec
 import psutil
 
 from layerscope.errors import LayerscopeError
-from layerscope.formats.cache import cache_folder
+from layerscope.formats.cache import CacheEntry
 from layerscope.measure.core_waits import CoreWaits
 from layerscope.platforms.clock import monotonic
 from layerscope.records.network import MachineLimits, Network
@@ -66,9 +65,9 @@ def _cached_rate(executable: Executable, network: Network, name: str, deadline: 
     """The machine is in the key, since several may share a home folder."""
     machine = msgspec.structs.replace(describe_machine(), recorded_at=None)
     key = (machine, network.engine, network.engine_version, network.threads, name)
-    path = cache_folder() / f"limit-{hashlib.sha256(msgspec.json.encode(key)).hexdigest()[:32]}.json"
-    with suppress(OSError, msgspec.DecodeError, TypeError):
-        rate = msgspec.json.decode(path.read_bytes(), type=_Rate)
+    cached = CacheEntry("limit", msgspec.json.encode(key))
+    with suppress(msgspec.DecodeError, TypeError):
+        rate = msgspec.json.decode(cached.read() or b"", type=_Rate)
         if rate.giga_per_s > 0 and timedelta() <= datetime.now(UTC) - rate.measured_at < _KEPT_FOR:
             return rate
     waits, best = CoreWaits(), 0.0
@@ -83,9 +82,7 @@ def _cached_rate(executable: Executable, network: Network, name: str, deadline: 
         return None
     rate = _Rate(best, datetime.now(UTC), waits.share > _BUSY)
     if not rate.busy:
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(msgspec.json.encode(rate))
+        cached.write(msgspec.json.encode(rate))
     return rate
 
 

@@ -17,8 +17,6 @@ from layerscope.measure.layer_errors import are_onnx_files, layer_errors
 from layerscope.measure.run import ModelSetup
 from layerscope.runtime.decoder import phase_inputs
 from layerscope.runtime.inputs import InputRequest, Inputs, InputSpec, refused_inputs
-from layerscope.runtime.loading import load_executable
-from layerscope.runtime.registry import BackendRegistry
 from layerscope.runtime.samples import samples_of
 from layerscope.runtime.unwatched import unwatched
 
@@ -46,7 +44,7 @@ class LoadedModel:
 
     def __init__(self, setup: ModelSetup) -> None:
         self._requests = setup.inputs
-        self.executable = load_executable(BackendRegistry.installed(), **setup.load_arguments)
+        self.executable = setup.load()
         self._specs = self.executable.input_specs  # A torch module changes them to suit each request.
 
     def samples(self) -> Iterator[Sample]:

@@ -6,8 +6,6 @@ for its model, the figure is that script's. Otherwise it is a fresh worker's.
 
 import os
 import pickle
-import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
@@ -15,12 +13,11 @@ from typing import Any
 from layerscope.errors import LayerscopeError
 from layerscope.measure.generating import Generator
 from layerscope.measure.run import ModelSetup
-from layerscope.measure.workers import NotPortableError, ProcessWorker, start_server
+from layerscope.measure.workers import NotPortableError, ProcessWorker, call_worker, start_server
 from layerscope.platforms import memory
 from layerscope.records.network import Resident
+from layerscope.runtime.helper_python import last_error_line, run_python, same_import_path
 from layerscope.runtime.loaded_network import LoadedNetwork
-from layerscope.runtime.loading import load_executable
-from layerscope.runtime.registry import BackendRegistry
 from layerscope.service.network_log import NetworkLog
 
 _RUNS = 3
@@ -49,8 +46,7 @@ def measure_resident(setup: ModelSetup) -> Resident:
             closing(start_server(())) as server,
             closing(ProcessWorker(server, "the model", set())) as worker,
         ):
-            worker.ask(_try_model, setup)
-            found = worker.answer()
+            found = call_worker(worker, _try_model, setup)
     except (LayerscopeError, NotPortableError, RuntimeError, OSError) as error:
         return _failure(str(error).partition("\n")[0])
     return found if isinstance(found, Resident) else measure_script(*found)
@@ -58,19 +54,18 @@ def measure_resident(setup: ModelSetup) -> Resident:
 
 def measure_script(load: str, every_input: Sequence[Any]) -> Resident:
     """`load` is an Executable's plain script, and each of the inputs is as that Executable has bound it."""
-    environment = {name: value for name, value in os.environ.items() if name != "LAYERSCOPE_PROFILE"}
     try:
-        ended = subprocess.run(
-            [sys.executable, "-P", "-c", _SCRIPT.format(load=load, runs=_RUNS, reader=memory.__file__)],
+        ended = run_python(
+            ["-c", _SCRIPT.format(load=load, runs=_RUNS, reader=memory.__file__)],
             input=pickle.dumps(list(every_input), pickle.HIGHEST_PROTOCOL),
-            capture_output=True,
-            env=environment | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            variables=same_import_path(),
         )
     except OSError as error:
         return _failure(str(error))
     if ended.returncode:
-        last_words = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return _failure(last_words if ended.returncode == 1 else f"exit status {ended.returncode}")
+        return _failure(
+            last_error_line(ended) if ended.returncode == 1 else f"exit status {ended.returncode}"
+        )
     return Resident(peak_bytes=int(ended.stdout.split()[-1]))
 
 
@@ -80,7 +75,7 @@ def _failure(reason: str) -> Resident:
 
 def _try_model(setup: ModelSetup) -> Resident | tuple[str, list[Any]]:
     """In a worker: the arguments of `measure_script` or, with no script, the worker's own peak."""
-    with closing(load_executable(BackendRegistry.installed(), **setup.load_arguments)) as executable:
+    with closing(setup.load()) as executable:
         network = LoadedNetwork(executable, NetworkLog(executable.network, lambda item: None))
         if setup.inputs[0].generates:
             Generator(network, setup.inputs[0]).run_plain()

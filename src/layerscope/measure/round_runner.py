@@ -10,7 +10,7 @@ from layerscope.analysis.runs import Warmup
 from layerscope.analysis.statistics import FEWEST_ROUNDS
 from layerscope.measure.run import ModelSetup, RunPlan
 from layerscope.measure.warming import NEVER_COLD_SECONDS
-from layerscope.measure.workers import Worker
+from layerscope.measure.workers import Worker, call_worker
 from layerscope.platforms.clock import monotonic
 from layerscope.records.network import ProfilerCost
 
@@ -93,7 +93,7 @@ class RoundRunner:
         Detecting the warm-up is slow, so later rounds reuse the count that the first one found.
         """
         warmup = self._warmups.get((side, shape), self._plan.warmup)
-        latency, enough = _call(worker, "warm_up", shape, warmup)
+        latency, enough = call_worker(worker, "warm_up", shape, warmup)
         if warmup == "auto":
             self._warmups[side, shape] = enough
         return float(latency)
@@ -114,14 +114,16 @@ class RoundRunner:
                 monotonic() - began > min(longest, limit / FEWEST_ROUNDS) or _is_precise(ratios)
             ):
                 return
-            times = {side: _call(each, "run_plain", counts[side], settle) for side, each in workers.items()}
+            times = {
+                side: call_worker(each, "run_plain", counts[side], settle) for side, each in workers.items()
+            }
             ratios.append(math.log(times[1] / times[0]))
 
     def _profile(self, workers: Workers, latencies: Mapping[int, float], limit: float) -> float:
         """Return the seconds taken. This comes last, as a profiler's threads would disturb plain runs."""
         for side, worker in workers.items():
             if self._configurations[side] not in self._costs:
-                self._costs[self._configurations[side]] = _call(worker, "calibrate")
+                self._costs[self._configurations[side]] = call_worker(worker, "calibrate")
         began = monotonic()
         _all_at_once(workers, "start_profiler", lambda side: (self._costs[self._configurations[side]],))
         counts = _burst_lengths(latencies, 2 if max(latencies.values()) < NEVER_COLD_SECONDS else 1)
@@ -129,7 +131,7 @@ class RoundRunner:
             if is_enough:
                 break
             for side, worker in workers.items():
-                _call(worker, "run_profiled", counts[side])
+                call_worker(worker, "run_profiled", counts[side])
         return monotonic() - began
 
 
@@ -168,8 +170,3 @@ def _all_at_once(
     for side, worker in workers.items():
         worker.ask(method, *arguments(side))
     return {side: worker.answer() for side, worker in workers.items()}
-
-
-def _call(worker: Worker, method: str, *arguments: Any) -> Any:
-    worker.ask(method, *arguments)
-    return worker.answer()

@@ -21,8 +21,11 @@ from layerscope.platforms.clock import monotonic
 from layerscope.platforms.cores import Cores, keeping_to
 from layerscope.records.capture_data import CaptureBuilder, CaptureData, Item
 from layerscope.records.definitions import Note
+from layerscope.runtime.executable import Executable
 from layerscope.runtime.inputs import InputRequest
 from layerscope.runtime.loaded_network import LoadedNetwork
+from layerscope.runtime.loading import load_executable
+from layerscope.runtime.registry import BackendRegistry
 from layerscope.runtime.runtime import Runtime
 from layerscope.runtime.unwatched import unwatched
 
@@ -62,6 +65,10 @@ class ModelSetup:
         # Left to itself, ONNX Runtime starts a thread for each core of the machine, and moves it there.
         threads = len(self.cores) if self.cores and self.threads is None else self.threads
         return {"model": self.model, "engine": self.engine, "threads": threads, "options": self.options}
+
+    def load(self) -> Executable:
+        """Load the model without a Runtime, so that no profiling service is started."""
+        return load_executable(BackendRegistry.installed(), **self.load_arguments)
 
 
 @dataclass(frozen=True, kw_only=True)

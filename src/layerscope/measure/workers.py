@@ -46,6 +46,12 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
+def call_worker(worker: Worker, task: Task, *arguments: Any) -> Any:
+    """Run a task, and wait for its result."""
+    worker.ask(task, *arguments)
+    return worker.answer()
+
+
 class LocalWorker:
     def __init__(self, holder: Callable[[], Any] = Contender) -> None:
         self._held = holder()

@@ -32,3 +32,8 @@ def run_python(
 def last_error_line(process: subprocess.CompletedProcess[bytes]) -> str:
     """The last line of its standard error, which names the exception if there was one."""
     return process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def same_import_path() -> dict[str, str]:
+    """The variable with which a new Python finds the same modules as this one."""
+    return {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
