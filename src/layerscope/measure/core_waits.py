@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from layerscope.platforms.clock import monotonic_ns
+from layerscope.platforms.procfs import scheduler_times
 
 
 class CoreWaits:
@@ -28,7 +29,7 @@ class CoreWaits:
 
 def _waited_ns() -> Counter[str]:
     by_thread: Counter[str] = Counter()
-    for path in Path("/proc/self/task").glob("*/schedstat"):
+    for folder in Path("/proc/self/task").glob("*"):
         with suppress(OSError):
-            by_thread[path.parent.name] = int(path.read_bytes().split()[1])
+            by_thread[folder.name] = scheduler_times(folder.name)[1]
     return by_thread

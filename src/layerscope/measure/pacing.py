@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from time import process_time_ns, sleep
 
 from layerscope.errors import UsageError
 from layerscope.platforms.clock import monotonic
+from layerscope.platforms.procfs import scheduler_times
 from layerscope.records.network import Pacing
 from layerscope.service.threads import own_threads
 
@@ -54,5 +54,5 @@ def _model_cpu_ns() -> int:
     ours = 0
     for thread in tuple(own_threads):
         with suppress(OSError):
-            ours += int(Path(f"/proc/self/task/{thread}/schedstat").read_bytes().split()[0])
+            ours += scheduler_times(thread)[0]
     return process_time_ns() - ours

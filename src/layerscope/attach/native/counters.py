@@ -16,6 +16,7 @@ from layerscope.backends.system import boards, sensors
 from layerscope.backends.system.process import CoreLoad, ResidentMemory, Usage
 from layerscope.backends.system.source import UNKNOWN, Source
 from layerscope.errors import LayerscopeError
+from layerscope.platforms import procfs
 from layerscope.platforms.clock import cpu_time_of, monotonic, monotonic_ns
 from layerscope.records.capture_data import Item
 from layerscope.records.definitions import CounterKind, Series
@@ -25,8 +26,6 @@ from layerscope.records.tables import SAMPLES
 _FIRST_SERIES = 1 << 20
 """Above every id that the service gives to a counter of its own."""
 _MOST_PROCESSES = 256
-_MINOR_FAULTS, _MAJOR_FAULTS, _RESIDENT_PAGES = 7, 9, 21
-"""Positions in /proc/PID/stat, after the program's name."""
 _ROOT = Path("/")
 
 Row = tuple[int, int, float]
@@ -51,12 +50,12 @@ class ProcessUsage(Source):
         """It holds no descriptor between readings, since there may be many processes."""
 
     def read(self) -> Iterable[float]:
-        status = _read(f"/proc/{self._pid}/stat").rpartition(b")")[2].split()
+        status = procfs.stat_fields(f"/proc/{self._pid}")
         used_us = cpu_time_of(self._pid) // 1000
-        faults = int(status[_MINOR_FAULTS]), int(status[_MAJOR_FAULTS])
+        faults = int(status[procfs.MINOR_FAULTS]), int(status[procfs.MAJOR_FAULTS])
         new = self.advance_to([used_us, *faults, *(self._totals[3:] + self._read_threads())])
         # A process that has ended and has not been waited for holds no memory.
-        return [*new, int(status[_RESIDENT_PAGES]) or UNKNOWN]
+        return [*new, int(status[procfs.RESIDENT_PAGES]) or UNKNOWN]
 
     def advance_to(self, totals: ArrayLike) -> list[float]:
         """Store new totals of the delta counters, and return the increases."""
@@ -69,11 +68,12 @@ class ProcessUsage(Source):
         voluntary = involuntary = 0
         for thread in os.listdir(folder := f"/proc/{self._pid}/task"):  # noqa: PTH208
             with suppress(OSError):
-                words = _read(f"{folder}/{thread}/status").partition(b"\nvoluntary_ctxt_switches:")[2].split()
+                status = procfs.read_file(f"{folder}/{thread}/status")
+                words = status.partition(b"\nvoluntary_ctxt_switches:")[2].split()
                 now = self._switches[thread] = int(words[0]), int(words[2])
                 earlier = before.get(thread, (0, 0))
                 voluntary, involuntary = voluntary + now[0] - earlier[0], involuntary + now[1] - earlier[1]
-                self.children += map(int, _read(f"{folder}/{thread}/children").split())
+                self.children += map(int, procfs.read_file(f"{folder}/{thread}/children").split())
         return voluntary, involuntary
 
 
@@ -177,8 +177,3 @@ class NativeCounters:
 def _sample(source: Source) -> list[Row]:
     now = monotonic_ns()
     return [(now, id, value) for id, value in zip(source.ids, source.read(), strict=True) if value == value]
-
-
-def _read(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path costs more than the reading
-        return file.read()

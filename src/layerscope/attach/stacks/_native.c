@@ -221,7 +221,7 @@ static void sample_thread(Thread *thread, int64_t previous, int64_t time) {
     int64_t cpu_ns = read_clock(~(uint32_t)thread->tid << 3 | 6); /* Linux's id for a thread's CPU clock. */
     Row *row = &thread->row;
     if (cpu_ns != thread->cpu_ns || row->running) {
-        /* Asking /proc is a quarter of a sample's cost. A thread that has hardly paused is taken to run on. */
+        /* Asking /proc is a quarter of a sample's cost. Assume that a thread which hardly paused still runs. */
         int64_t paused_ns = time - previous - (cpu_ns - thread->cpu_ns);
         uint8_t running = (row->running && cpu_ns >= 0 && paused_ns < (time - previous) / 32) || is_running(thread);
         uint32_t stack = read_stack(thread, &time);
@@ -298,7 +298,7 @@ static void *sample_until_stopped(void *unused) {
     pthread_cond_broadcast(&changed);
     int64_t previous = read_clock(CLOCK_MONOTONIC), slot = previous, cost = 0;
     for (uint64_t count = previous; phase == SAMPLING; count++) {
-        /* One sample at a random moment of each period, so that a periodic program is not always caught alike. */
+        /* One sample at a random moment of each period, to avoid aliasing with a periodic program. */
         int64_t period = period_ns * Py_MAX(1.0, (double)cost / USUAL_COST_NS);
         int64_t due = slot + mix(mix(count)) % period;
         struct timespec until = {due / SECOND, due % SECOND};

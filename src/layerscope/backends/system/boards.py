@@ -3,18 +3,15 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from io import FileIO
 from os import listdir
 from pathlib import Path
 
 from layerscope.backends.system.sensors import SLOW_SENSOR_SECONDS
 from layerscope.backends.system.source import UNKNOWN, Register, Source, UnavailableError, reader
+from layerscope.platforms import procfs
 from layerscope.platforms.cores import core_kinds, spell_cores
 from layerscope.records import system_counters as names
 from layerscope.service.threads import own_threads
-
-_USER_TICKS, _SYSTEM_TICKS, _LAST_CORE = 11, 12, 36
-"""Positions in a thread's `stat`, after the program's name."""
 
 # The low bits of the firmware's flags say what is so now. The high ones may date from any time since boot.
 _UNDER_VOLTAGE, _CLOCK_CAPPED, _THROTTLED, _SOFT_TEMPERATURE_LIMIT = 1, 2, 4, 8
@@ -45,11 +42,12 @@ class TimeByCoreKind(Source):
         for thread in listdir(self._folder):  # noqa: PTH208 - a test suite may have mocked Path
             if int(thread) in own_threads:
                 continue
-            with suppress(OSError, IndexError), FileIO(f"{self._folder}/{thread}/stat") as file:
-                status = file.read().rpartition(b")")[2].split()
-                ticks = self._ticks[thread] = int(status[_USER_TICKS]) + int(status[_SYSTEM_TICKS])
+            with suppress(OSError, IndexError):
+                status = procfs.stat_fields(f"{self._folder}/{thread}")
+                ticks = int(status[procfs.USER_TICKS]) + int(status[procfs.SYSTEM_TICKS])
+                self._ticks[thread] = ticks
                 for kind, cores in self._kinds.items():
-                    if int(status[_LAST_CORE]) in cores:
+                    if int(status[procfs.LAST_CORE]) in cores:
                         times[kind] += max(ticks - before.get(thread, 0), 0) * self._tick_us
         return times.values()
 

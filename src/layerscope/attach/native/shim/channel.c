@@ -46,7 +46,7 @@ static void restart_in_child(void) {
     unlock();
 }
 
-/* As the process starts, since the program may clear its environment. An earlier constructor may need it too. */
+/* Runs at start-up, since the program may clear its environment. An earlier constructor may call it too. */
 __attribute__((constructor)) static void configure(void) {
     if (configured) return;
     configured = true;
@@ -84,7 +84,7 @@ static Header *map_new_file(void) {
     /* The mapping keeps this lock, so the reader can tell when the process has ended. */
     flock(file, LOCK_SH);
     close(file);
-    if (mapped == MAP_FAILED) return NULL; /* The draft stays, and tells the reader of the failure. */
+    if (mapped == MAP_FAILED) return NULL; /* The unfinished file shows the reader that this failed. */
     /* Read-ahead would otherwise stall one call for as long as it takes to clear megabytes. */
     madvise(mapped, FILE_BYTES, MADV_RANDOM);
     mapped->last_read_ns = now_ns();

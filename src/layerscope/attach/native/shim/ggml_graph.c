@@ -44,7 +44,7 @@ bool has_asynchronous_device(void *scheduler) {
     return false;
 }
 
-/* With the size, the dimensions and the name in their places, the fields between them are too. */
+/* If the size, dimensions and name are at the expected offsets, so are the fields between them. */
 static bool has_known_layout(const Tensor *node) {
     return ggml.tensor_overhead() == sizeof *node + OBJECT_BYTES && ggml.get_name(node) == node->name &&
            ggml.nelements(node) == node->ne[0] * node->ne[1] * node->ne[2] * node->ne[3];

@@ -50,7 +50,7 @@ EXPORT int ggml_graph_compute(void *graph, Plan *plan) {
         return 0;
     }
     int (*real)(void *, Plan *) = REAL(ggml_symbols[GRAPH_COMPUTE], ggml_graph_compute);
-    /* Now, or the workers would each wait for the loader's lock, which this thread may hold. */
+    /* Resolve it now, or workers would wait for the loader's lock, which this thread may hold. */
     real_function(&ggml_symbols[EXTRA_COMPUTE], real);
     Context *context = current_context();
     if (!context || !context->events.size) return real(graph, plan);

@@ -10,7 +10,7 @@
 /* The rules of engine/schedule.py. They are here too because the choice must be made before the run starts. */
 static const double BUDGET_SHARE = 0.01, SHORTEST_GAP = 2, USUAL_GAP = 25, RUNS_PER_GAP = 10;
 enum { UNCHARGED_RUNS = 8, RUNS_BEFORE_THINNING = 1000 };
-/* What the reader is taken to spend on a profiled run. We cannot measure that from here. */
+/* An estimate of the reader's cost for a profiled run, which cannot be measured from this process. */
 static const double READER_COST_NS = 2e6;
 
 void init_model(Model *model) {
@@ -53,13 +53,13 @@ static SizeClass *class_of(Model *model, int64_t size) {
 
 static double larger(double a, double b) { return a > b ? a : b; }
 
-/* From 0 to 1. The C library's generators are the program's, and must give it the same numbers. */
+/* From 0 to 1. Using the C library's generator would change the program's own random sequence. */
 static double draw(Model *model) {
     model->random = model->random * 6364136223846793005u + 1442695040888963407u;
     return (model->random >> 11) / (double)(1ull << 53);
 }
 
-/* The first run of a class and its third, and then others at random, which cannot fall in step with a period. */
+/* Chooses the first and third runs of a class, and then random ones, to avoid aliasing with the program. */
 static bool choose_at_random(Model *model, const SizeClass *class) {
     int64_t runs = class->plain_runs + class->profiled_runs;
     if (runs < 3 || !class->plain_runs || !class->profiled_runs) return runs != 1 && class->profiled_runs < 2;

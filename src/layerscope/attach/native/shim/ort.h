@@ -59,7 +59,7 @@ typedef void *Status;
     typedef result (*Ort##name)(__VA_ARGS__);
 ORT_FUNCTIONS(DECLARE)
 
-/* The releases, 1.N, that added those of the functions which the oldest that we support lacks. */
+/* For the functions that our oldest supported release lacks, the release 1.N that added each. */
 enum { OLDEST_RELEASE = 12, SINCE_RUN_ASYNC = 16, SINCE_SHAPE_REFERENCE = 24, SINCE_RUN_PROFILING = 25 };
 
 typedef struct {
@@ -93,7 +93,7 @@ typedef enum {
     PROFILER_OFF,
     PROFILER_OURS,
     PROFILER_ENDING,
-    PROFILER_STUCK, /* Ours, and no thread could be started to end it. */
+    PROFILER_STUCK, /* The profile is ours, but no thread could be started to end it. */
     PROFILER_PROGRAMS,
 } ProfilerState;
 

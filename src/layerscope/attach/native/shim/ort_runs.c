@@ -127,7 +127,7 @@ static bool has_enough_runs(const Call *call, int64_t runs, int64_t elapsed_ns) 
     return can_profile_alone(call) || runs >= (elapsed_ns < FIRST_RUNS_NS ? MOST_FIRST_RUNS : FEWEST_FIRST_RUNS);
 }
 
-/* The schedule wants layer times from later runs, and they cannot be had. */
+/* The schedule asks for layer times from later runs, which cannot be profiled. */
 static void tell_of_first_runs(Session *session) {
     if (session->told_of_first_runs || (settings.runs != AT_RANDOM && !settings.period_ns)) return;
     session->told_of_first_runs = true;

@@ -134,7 +134,7 @@ static void *dlsym_of_engine(void *handle, const char *name) {
     void *global = look_up(RTLD_NEXT, name), *function = real_dlsym()(handle, name);
     if (function == symbol->wrapper) {
         if (global || find_beside(CALLER, name)) return function;
-        /* A program that asks whether the engine is there must not find us in its place. This sets dlerror. */
+        /* A program that probes for a missing engine must not find our wrapper. This sets dlerror. */
         real_dlsym()(RTLD_NEXT, name);
         return NULL;
     }
