@@ -1,5 +1,6 @@
-"""A real Chromium, offline, and pages that fail on any console message or request."""
+"""A real browser, offline, and pages that fail on any console message or request."""
 
+import os
 from contextlib import contextmanager
 
 from support.needs import need_module, need_program
@@ -20,12 +21,26 @@ def chromium():
 
 
 @contextmanager
+def firefox():
+    """The system's own, over WebDriver BiDi. docs/html-report.md says which Playwright can drive it."""
+    program = need_program("firefox-esr")
+    with need_module("playwright.sync_api").sync_playwright() as playwright:
+        browser = playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+        yield browser
+        browser.close()
+
+
+def chosen_browser():
+    return {"chromium": chromium, "firefox": firefox}[os.environ.get("LAYERSCOPE_BROWSER", "chromium")]()
+
+
+@contextmanager
 def opened(browser, path, width=1440, height=900, **options):
     url = path.resolve().as_uri()
     complaints = []
     with browser.new_context(viewport={"width": width, "height": height}, offline=True, **options) as context:
         page = context.new_page()
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(int(os.environ.get("H_T", 90_000)))
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(str(error)))
         page.on("request", lambda each: each.url.startswith((url, "blob:")) or complaints.append(each.url))

@@ -1,6 +1,7 @@
 """The views of a tuning."""
 
 import math
+import pkgutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -38,6 +39,14 @@ def outline(result: TuningResult, options: ViewOptions, width: float = math.inf)
     yield Remark(result.conclusion)
     yield from (Remark(each, "warning") for each in result.warnings)
     yield Facts(facts(result))
+    yield from candidate_elements(result, options, width)
+    yield Heading("To run the best" if result.improved else "To run the baseline")
+    yield Code(result.code)
+
+
+def candidate_elements(
+    result: TuningResult, options: ViewOptions, width: float = math.inf
+) -> Iterator[Element]:
     shown = _shown(result, options)
     yield from _grid(result, shown, width)
     if hidden := sum(each.status != "failed" for each in result.candidates) + 1 - len(shown):
@@ -46,8 +55,6 @@ def outline(result: TuningResult, options: ViewOptions, width: float = math.inf)
     for each in failed if options.top == 0 else failed[:_MOST_FAILURES]:
         yield Remark(f"Skipped {each.label}: {each.reason}", "quiet")
     yield from (Remark(each, "quiet") for each in result.notes)
-    yield Heading("To run the best" if result.improved else "To run the baseline")
-    yield Code(result.code)
 
 
 def facts(result: TuningResult) -> list[tuple[str, str]]:
@@ -143,4 +150,6 @@ _VIEWS: dict[str, Callable[[TuningResult, ViewOptions], str]] = {
     "json": lambda result, options: as_json(result),
     "csv": _csv,
     "markdown": lambda result, options: markdown.lay_out(outline(result, options)),
+    # Found by name, since the page is built from this module's table.
+    "html": lambda *given: pkgutil.resolve_name("layerscope.reports.html.tuning_page:render_tuning")(*given),
 }

@@ -1,9 +1,9 @@
 import pytest
 
-from support.browser import chromium
+from support.browser import chosen_browser
 
 
 @pytest.fixture(scope="package")
 def browser():
-    with chromium() as running:
+    with chosen_browser() as running:
         yield running

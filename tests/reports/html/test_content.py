@@ -4,24 +4,36 @@ import html
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 import layerscope as ls
+from layerscope.analysis.networks import latency_of
 from layerscope.analysis.summarise import summarise
 from layerscope.analysis.summary import Finding
+from layerscope.analysis.tuning.result import Candidate, Settings, TuningResult
 from layerscope.records.capture_data import build_capture
 from layerscope.records.definitions import CounterKind, Label, Loss, Note, Series, Track
 from layerscope.records.network import Averages, Layer, LayerAverage, Network, Tensor
-from layerscope.records.tables import EXECUTIONS, SAMPLES, SCOPES, make_table
+from layerscope.records.tables import EXECUTIONS, KERNELS, SAMPLES, SCOPES, make_table
+from layerscope.reports import tuning
 from layerscope.reports.html import render, render_compact
-from layerscope.reports.view import Report
+from layerscope.reports.view import Report, ViewOptions
 
 from support.browser import drawn, next_frames, opened
 from support.command import cli
 from support.models import onnx_model
-from support.needs import need_module
-from support.page_captures import block_layers, capture_of, layer_ns, network_items, page_data, save_page
+from support.needs import ROOT, need_module
+from support.page_captures import (
+    ORIGIN_NS,
+    block_layers,
+    capture_of,
+    layer_ns,
+    network_items,
+    page_data,
+    save_page,
+)
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 CHART_MARKUP = "<b>&lt;%{x}<br>"
@@ -212,3 +224,88 @@ def test_a_real_model_has_every_view(browser):
         assert page.inner_text(".count") == f"15 of {len(summary.networks[0].layers)}"
         for name in ("runs-0", "spread-0", "efficiency-0"):
             assert drawn(page, name).locator(".point").count() > 3
+
+
+def test_more_networks_than_have_views(browser):
+    networks = (network_items(block_layers(2 + id % 2), runs=4, id=id, name=f"n{id}") for id in range(35))
+    path = save_page(capture_of(*networks), Path("many.html"))
+    names = page_data(path.read_text())["timeline"]["names"]
+    assert len({name["network"] for name in names if "network" in name}) == 32
+    with opened(browser, path) as page:
+        assert page.locator("#network option").count() == 32
+        assert "Of 35 networks, the 32 busiest" in page.inner_text("main")
+        page.select_option("#network", "33")
+        assert (page.inner_text("h1:visible"), page.inner_text(".count:visible")) == ("n33", "3 of 3")
+
+
+def page_of_case(name):
+    return ls.load(ROOT / "tests/formats/profiles/cases" / name).summary().render("html")
+
+
+def first_group(page):
+    return page_data(page)["networks"]["0"]["groups"][0]
+
+
+def test_beside_a_device_host_times_are_labelled_and_one_run_has_no_percentiles():
+    group = first_group(page_of_case("ort-webgpu.json"))
+    assert not any("p95" in column["title"] for column in group["tables"]["layer"]["columns"])
+    assert [*group["figures"][0]["figures"]][:2] == ["On the device", "Host time"]
+    assert not any("median" in label or "p95" in label for label in group["figures"][0]["figures"])
+    assert group["figures"][0]["spread"] is None
+
+    kernels = make_table(KERNELS, start=ORIGIN_NS, duration=700, layer=0, inference=np.arange(3, 60, 2))
+    many = capture_of(network_items(block_layers(4), runs=60), [kernels]).summary().render("html")
+    assert "Host p95" in [column["title"] for column in first_group(many)["tables"]["layer"]["columns"]]
+
+
+def test_an_imported_profile_is_told_to_name_its_model():
+    assert "--model" in left_out(page_of_case("ort-two-sessions.json"))["efficiency chart"]
+
+
+def test_layers_with_only_ticks_have_a_table_and_a_picture():
+    page = page_of_case("tflite-hexagon-cycles.txt")
+    group = first_group(page)
+    assert "layer table" not in left_out(page)
+    assert "Cycles" in [column["title"] for column in group["tables"]["layer"]["columns"]]
+    assert all(re.fullmatch(r"[\d,]+ cycles", each["time"]) for each in group["figures"])
+    assert 'class="leaf"' in page
+    assert "nothing here stands out" not in page
+
+
+def test_figures_that_contradict_each_other_are_not_called_fine():
+    fault = Note(text="The layers take twice the run.", incomplete=True, unsound=True)
+    page = capture_of(network_items(block_layers(4)), [fault]).summary().render("html")
+    assert page.index("Do not rely on these figures") < page.index("<h1>")
+    assert "nothing here stands out" not in page
+
+
+def test_labels_tell_a_modules_operators_apart_and_keep_their_block_in_the_graph():
+    module = "model.encoder.layers.11.self_attention.output_projection"
+    layers = tuple(Layer(name=op, op=f"aten::{op}", sources=(module,), module=module) for op in ("t", "mm"))
+    network = page_data(capture_of(network_items(layers)).summary().render("html"))["networks"]["0"]
+    assert [layer["label"] for layer in network["layers"]] == [f"{module} (t)", f"{module} (mm)"]
+    assert all("11" in label and len(label) <= 22 for label in network["graph"]["labels"])
+
+
+def test_a_tuning_marks_the_best_on_latency_against_accuracy(browser):
+    def candidate(label, ratio, cosine, status="measured"):
+        latency = latency_of(np.array([40e6 * ratio]))
+        figures = {"latency": latency, "goal_ratio": ratio, "cosine": cosine}
+        return Candidate(label=label, settings=Settings(engine="engine"), status=status, **figures)
+
+    best, rough = candidate(MARKUP, 0.5, 0.999), candidate("rough", 0.25, 0.9, "inaccurate")
+    unset = dict.fromkeys(("rate_hz", "saved_model", "machine"))
+    result = TuningResult(
+        model="m", goal="latency", min_cosine=0.99, conclusion="Twice as fast.", improved=True, best=best,
+        baseline=candidate("default", 1, None), candidates=[best, rough], code=f"a = 1\n{MARKUP}", inputs=(),
+        made_up=True, checked_samples=1, calibration_samples=0, held_out=False, seconds=9, complete=True,
+        warnings=[], notes=[], **unset,
+    )  # fmt: skip
+    Path("tune.html").write_text(tuning.render(result, "html", ViewOptions()), encoding="utf-8")
+    with opened(browser, Path("tune.html")) as page:
+        chart = drawn(page, "candidates")
+        points = chart.evaluate("chart => chart.data.map((each) => [each.name, ...each.x, ...each.y])")
+        nines = [("Too inaccurate or late", 10, 1), ("Baseline", 40, 6), ("Best", 20, 3)]
+        assert points == [[name, cost, pytest.approx(height)] for name, cost, height in nines]
+        assert page.inner_text("pre").splitlines() == ["a = 1", MARKUP]
+        assert page.locator("img").count() == 0

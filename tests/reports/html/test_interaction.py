@@ -9,7 +9,7 @@ from support.needs import need_module
 from support.page_captures import block_layers, capture_of, layer_ns, network_items, save_page
 
 expect = need_module("playwright.sync_api").expect
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=int(__import__("os").environ.get("H_T", 60_000)))
 
 TIMES = layer_ns(24)
 RUN_US = (TIMES.sum() + 1000) / 1000
@@ -96,6 +96,9 @@ def test_the_table_sorts_searches_and_groups(page):
     assert column(page, "order") == ["14", "18", "22"]
     search.fill("node_23")
     assert column(page, "name") == ["/stage1/block5/Add"]
+    search.fill("node_1")
+    page.get_by_role("button", name="#").click()
+    assert column(page, "order")[:3] == ["2", "20", "19"], "the exact name comes first"
     search.fill("no such layer")
     expect(page.locator(".count")).to_have_text("No layer matches.")
     search.fill("")

@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from layerscope.analysis.network_summary import LayerSummary
 from layerscope.records import system_counters
 from layerscope.records.definitions import CounterKind, Label, Series, Track
 from layerscope.records.directory import RUNTIME_CATEGORY
-from layerscope.records.network import Layer
+from layerscope.records.network import Layer, Network
 from layerscope.records.tables import KERNELS, SAMPLES, SCOPES, make_table
-from layerscope.reports.html import thinning, timeline
+from layerscope.reports.html import charts, thinning, timeline
 from layerscope.reports.html.graph import graph, heat_of
 from layerscope.reports.html.layer_details import distinct_labels
 from layerscope.reports.html.module_map import module_map
@@ -200,3 +201,27 @@ def test_the_programs_counters_come_first_idle_ones_of_ours_are_left_out_and_rea
         ("Queue depth", "0 items", ["0", "0"]),
         ("Resident memory", "46.2 MB to 1.26 GB", ["46.2 MB", "1.26 GB"]),
     ]
+
+
+def test_every_run_that_has_a_point_is_on_the_timeline(monkeypatch):
+    monkeypatch.setitem(timeline.MOST_SPANS, "inferences", 20)
+    monkeypatch.setattr(charts, "MOST_POINTS", 40)
+    data = page_data(capture_of(network_items(block_layers(4), runs=400)).summary().render("html"))
+    starts = unpacked(data["timeline"]["tracks"][0]["rows"][1], "start") + data["timeline"]["origin"]
+    points = [run[0] for trace in data["charts"]["runs-0"]["data"] for run in trace["runs"]]
+    assert 20 < len(points) <= len(starts) < 100
+    assert all(np.abs(starts - point).min() < 1 for point in points)
+
+
+def test_the_page_of_untimed_layers_reads_each_a_bounded_number_of_times(monkeypatch):
+    def reads(count):
+        summary = capture_of([Network(name="untimed", layers=block_layers(count))]).summary()
+        field, seen = LayerSummary.mean_us, itertools.count()
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                LayerSummary, "mean_us", property(lambda layer: (next(seen), field.__get__(layer))[1])
+            )
+            summary.render("html")
+        return next(seen)
+
+    assert reads(200) <= 2 * reads(100)

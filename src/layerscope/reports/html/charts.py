@@ -12,6 +12,7 @@ from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.runs import Runs
 from layerscope.formats.wording import duration, plural, significant
+from layerscope.records.lookup import Column
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import paint
 from layerscope.reports.html.thinning import extremes, histogram_edges
@@ -25,6 +26,7 @@ _RUN_STYLES = {
     "Warm-up, left out": ("--warm", "x-thin"),
     "Plain": ("--plain", "circle"),
     "Profiled": ("--profiled", "diamond"),
+    "Slowed by layerscope": ("--faint", "diamond"),
 }
 
 
@@ -42,12 +44,19 @@ def time_axis(times_us: Floats, typical_us: float) -> Json:
     return {"ticksuffix": f" {unit}", "rangemode": "tozero"}
 
 
+def run_kinds(runs: Runs) -> dict[str, Column]:
+    """For each kind of run, whether each of `runs.every` is one."""
+    tables = (runs.plain, runs.profiled, runs.disturbed)
+    others = (np.isin(runs.every["number"], table["number"]) for table in tables)
+    return dict(zip(_RUN_STYLES, (runs.is_warmup, *others), strict=True))
+
+
 def run_by_run(runs: Runs) -> Json:
     times = runs.every["duration"] / 1000
     scale = time_unit(float(np.median(times)))[1]
-    warm, profiled = runs.is_warmup, runs.every["profiled"]
+    warm = runs.is_warmup
     traces, drawn = [], 0
-    for name, chosen in zip(_RUN_STYLES, (warm, ~warm & ~profiled, ~warm & profiled), strict=True):
+    for name, chosen in run_kinds(runs).items():
         positions = np.flatnonzero(chosen)
         positions = positions[extremes(times[positions], MOST_POINTS // 2)]
         drawn += len(positions)

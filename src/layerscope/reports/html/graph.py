@@ -71,7 +71,7 @@ def heat_of(network: NetworkSummary) -> Json:
     in_ticks = network.has_only_ticks
     times = [(layer.ticks if in_ticks else layer.time_us(network.basis)) or 0.0 for layer in network.layers]
     slowest = max(times)
-    scale = f"{slowest:,.0f} ticks" if in_ticks else duration(slowest)
+    scale = f"{slowest:,.0f} {network.tick_unit}" if in_ticks else duration(slowest)
     return {
         "steps": [heat_step(time, slowest) for time in times],
         "slowest": times.index(slowest),

@@ -76,7 +76,7 @@ def has_p95(network: NetworkSummary) -> bool:
 
 def _time(network: NetworkSummary, layer: LayerSummary) -> str:
     if network.has_only_ticks:
-        return f"{layer.ticks or 0:,.0f} ticks"
+        return f"{layer.ticks or 0:,.0f} {network.tick_unit}"
     return ("~" if layer.too_short else "") + duration(layer.time_us(network.basis))
 
 

@@ -59,7 +59,7 @@ def _table(
             {
                 "cells": [cells[key] for key in columns],
                 "keys": [keys[key] if column.kind == "number" else None for key, column in columns.items()],
-                "colour": colours[slowest] if by in ("layer", "op", "source") else OTHER,
+                "colour": colours[slowest] if by in ("layer", "op", "source", "role") else OTHER,
                 "layers": group.layers,
             }
         )

@@ -167,7 +167,7 @@ def _group_view(
             "key": key,
             "label": label,
             "figures": layer_figures(network, by_run),
-            "ticks": network.has_only_ticks,
+            "ticks": network.tick_unit if network.has_only_ticks else None,
             "tables": tables,
             "heat": None if "graph" in missing else heat_of(network),
         },
@@ -200,7 +200,7 @@ def _missing_parts(network: NetworkSummary, runs: Runs, source_format: str) -> d
 
 def _why_no_rates(network: NetworkSummary, source_format: str) -> str:
     if network.has_only_ticks:
-        return "The layers were timed in ticks of unknown length, which give no rate."
+        return f"The layers were timed in {network.tick_unit} of unknown length, which give no rate."
     if any(layer.macs and layer.bytes for layer in network.layers):
         return "No layer with MACs ran for long enough to give a rate."
     if source_format == "onnxruntime" and not network.connections:

@@ -122,7 +122,9 @@ def _overhead(network: NetworkSummary) -> Tile | None:
 def _layer_time(network: NetworkSummary) -> Tile | None:
     if network.has_only_ticks:
         ticks = sum(layer.ticks or 0 for layer in network.layers)
-        return Tile("In layers", f"{ticks:,.0f}", f"ticks, in {plural(len(network.layers), 'layer')}")
+        return Tile(
+            "In layers", f"{ticks:,.0f}", f"{network.tick_unit}, in {plural(len(network.layers), 'layer')}"
+        )
     times = [time for layer in network.layers if (time := layer.time_us(network.basis)) is not None]
     if not times:
         return None

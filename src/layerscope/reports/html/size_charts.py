@@ -9,7 +9,15 @@ from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.runs import Runs
 from layerscope.formats.wording import duration, percent, plural
 from layerscope.records.network import UNKNOWN_SHAPE
-from layerscope.reports.html.charts import MARGIN, MOST_POINTS, log_axis, run_points, time_axis, time_unit
+from layerscope.reports.html.charts import (
+    MARGIN,
+    MOST_POINTS,
+    log_axis,
+    run_kinds,
+    run_points,
+    time_axis,
+    time_unit,
+)
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import paint
 from layerscope.reports.html.thinning import extremes
@@ -27,7 +35,7 @@ def shape_charts(network: NetworkSummary, runs: Runs) -> dict[str, Json]:
     if not network.shapes_vary or len(np.unique(sizes[usable])) < 2:
         return {}
     scale, traces = time_unit(float(np.median(times)))[1], []
-    for name, chosen in (("Plain", ~runs.every["profiled"]), ("Profiled", runs.every["profiled"])):
+    for name, chosen in run_kinds(runs).items():
         positions = np.flatnonzero(usable & chosen)
         positions = positions[np.argsort(sizes[positions], kind="stable")]
         positions = positions[extremes(times[positions], MOST_POINTS // 2)]

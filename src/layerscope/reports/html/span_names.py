@@ -14,8 +14,13 @@ from layerscope.reports.html.layer_details import distinct_labels
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import layer_colours
 
-_RUN_KINDS = (("Plain run", "--run"), ("Profiled run", "--run-profiled"), ("Warm-up run", "--run-warm"))
-_WARM_UP = 2
+_RUN_KINDS = (
+    ("Plain run", "--run"),
+    ("Profiled run", "--run-profiled"),
+    ("Warm-up run", "--run-warm"),
+    ("Run slowed by layerscope", "--run-warm"),
+)
+_WARM_UP, _DISTURBED = 2, 3
 
 
 class SpanNames:
@@ -45,9 +50,11 @@ class SpanNames:
 
         kinds = inferences["profiled"].astype(np.int64)
         for network, runs in enumerate(self._runs):
-            if runs.warmup:
-                warm = np.isin(inferences["number"], runs.every["number"][runs.is_warmup])
-                kinds[warm & (inferences["network"] == network)] = _WARM_UP
+            for kind, table in ((_WARM_UP, runs.every[runs.is_warmup]), (_DISTURBED, runs.disturbed)):
+                if len(table):
+                    kinds[
+                        np.isin(inferences["number"], table["number"]) & (inferences["network"] == network)
+                    ] = kind
         return self._add(describe, inferences["network"], kinds)
 
     def modules(self, bands: Table, names: list[str], which: Column) -> Column:

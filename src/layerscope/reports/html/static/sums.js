@@ -61,5 +61,5 @@ export function totalOf(network, indices) {
   const count = counted(indices.length, "layer");
   if (!layers[indices[0]].addends) return count;
   const { time, share } = sumsOf(network, indices).cells;
-  return `${count} · ${time}${ticks ? " ticks" : ""} · ${share}`;
+  return `${count} · ${time}${ticks ? ` ${ticks}` : ""} · ${share}`;
 }

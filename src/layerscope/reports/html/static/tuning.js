@@ -1,0 +1,5 @@
+// Starts the page of a tuning.
+
+import { startCharts } from "./charts.js";
+
+startCharts();
