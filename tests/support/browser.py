@@ -1,6 +1,7 @@
 """A real browser, offline, and pages that fail on any console message or request."""
 
 import os
+import re
 from contextlib import contextmanager
 
 from support.needs import need_module, need_program
@@ -59,3 +60,18 @@ def drawn(page, name):
     chart.scroll_into_view_if_needed()
     page.wait_for_selector(f"[data-chart={name}][aria-busy=false]")
     return chart
+
+
+def chosen(page):
+    return page.locator("#inspector h2")
+
+
+def in_view(page):
+    """The timeline's width and start, in microseconds."""
+    times = re.findall(r"([\d.]+) (µs|ms|s)", page.inner_text("#timeline output"))
+    return [float(number) * {"µs": 1, "ms": 1e3, "s": 1e6}[unit] for number, unit in times]
+
+
+def click_middle(page, shape):
+    box = shape.bounding_box()
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, delay=20)

@@ -4,7 +4,7 @@ import numpy as np
 
 from layerscope.records.definitions import CounterKind, Label, Note, Series, Track
 from layerscope.records.generation import STEPS
-from layerscope.records.network import InputShape, Layer, Network, Tensor
+from layerscope.records.network import Footprint, InputShape, Layer, MachineLimits, Network, Tensor
 from layerscope.records.tables import EXECUTIONS, INFERENCES, SAMPLES, SCOPES, make_table
 
 from support.page_captures import capture_of
@@ -18,10 +18,13 @@ PARTS = (
     ("mlp/Erf", "Erf"),
 )
 LAYERS = tuple(
-    Layer(name=f"/encoder/layer.{block}/{name}", op=op) for block in range(BLOCKS) for name, op in PARTS
+    Layer(name=f"/encoder/layer.{block}/{name}", op=op, backend="Cpu", inputs=(Tensor(dtype="float32"),))
+    for block in range(BLOCKS)
+    for name, op in PARTS
 )
 LAYER_US = np.array([[100, 300, 400, 310]] * BLOCKS).ravel() + np.arange(len(LAYERS)) * 3
 """For the short input. The long one takes four times as long."""
+LIVE_BYTES = tuple(9_000_000 if index == 6 else 1_000_000 * (1 + index % 3) for index in range(len(LAYERS)))
 STALLED_RUN, STALL_US = 41, 1_200_000
 IDLE_THREADS = 20
 ENCODER, LANGUAGE_MODEL = 0, 1
@@ -29,10 +32,17 @@ WORKER = IDLE_THREADS + 1
 
 
 def encoder():
-    """80 runs on the last track, in pairs of short and long inputs. Half are profiled, and a plain one stalls."""
+    """80 runs on short and long inputs in turn. Half are profiled, and a plain one stalls."""
     chain = tuple((index, index + 1) for index in range(len(LAYERS) - 1))
     yield Network(
-        id=ENCODER, name="encoder", layers=LAYERS, connections=chain, removed=("/head/Cast",), warmup=0
+        id=ENCODER,
+        name="encoder",
+        layers=LAYERS,
+        connections=chain,
+        removed=("/head/Cast",),
+        footprint=Footprint(live_bytes=LIVE_BYTES),
+        limits=MachineLimits(gmacs_per_s={"float32": 20}, gbytes_per_s=10),
+        warmup=0,
     )
     for id, length in ((1, 8), (2, 32)):
         yield InputShape(id=id, inputs=(Tensor(name="ids", shape=(1, length)),))

@@ -1,10 +1,8 @@
 """Using a report in Chromium. `opened` fails on any console message or request."""
 
-import re
-
 import pytest
 
-from support.browser import drawn, next_frames, opened
+from support.browser import chosen, click_middle, drawn, in_view, next_frames, opened
 from support.needs import need_module
 from support.page_captures import block_layers, capture_of, layer_ns, network_items, save_page
 
@@ -47,24 +45,9 @@ def column(page, key):
     return page.locator(f".table tbody .column-{key}").all_inner_texts()
 
 
-def chosen(page):
-    return page.locator("#inspector h2")
-
-
-def in_view(page):
-    """The timeline's width and start, in microseconds."""
-    times = re.findall(r"([\d.]+) (µs|ms|s)", page.inner_text("#timeline output"))
-    return [float(number) * {"µs": 1, "ms": 1e3, "s": 1e6}[unit] for number, unit in times]
-
-
 def picture(page, selector):
     next_frames(page)
     return page.locator(selector).evaluate("canvas => canvas.toDataURL()")
-
-
-def click_middle(page, shape):
-    box = shape.bounding_box()
-    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, delay=20)
 
 
 def test_the_first_screen_answers_where_the_time_goes(page):

@@ -6,11 +6,10 @@ import pytest
 
 from layerscope.formats.wording import duration, percent
 
-from .service import LAYER_US, STALL_US, service
-from .test_interaction import chosen, click_middle, in_view
-from support.browser import drawn, next_frames, opened
+from support.browser import chosen, click_middle, drawn, in_view, next_frames, opened
 from support.needs import need_module
 from support.page_captures import save_page
+from support.page_service import LAYER_US, LIVE_BYTES, STALL_US, service
 
 expect = need_module("playwright.sync_api").expect
 
@@ -218,6 +217,19 @@ def test_the_chosen_point_is_drawn_above_the_others(page):
     assert "stroke-width: 2.5" in chart.locator(".point").last.get_attribute("style")
     click_middle(page, chart.locator(".point").last)
     expect(page.locator("#inspector")).to_be_hidden()
+
+
+def test_live_memory_marks_its_peak_and_the_roofline_has_the_machines_limits(page):
+    memory = drawn(page, "memory-0")
+    assert memory.evaluate("chart => chart.data[0].y") == [each / 1e6 for each in LIVE_BYTES]
+    assert memory.locator(".annotation-text").text_content() == "Peak: 9.00 MB"
+    click_middle(page, memory.locator(".point").nth(LIVE_BYTES.index(9_000_000)))
+    expect(chosen(page)).to_have_text("/encoder/layer.1/mlp/MatMul")
+    assert "of the compute limit" in page.inner_text("#inspector")
+    (left, ridge, _), heights = drawn(page, "efficiency-0").evaluate(
+        "chart => [chart.data[0].x, chart.data[0].y]"
+    )
+    assert (ridge, heights) == (2, [10 * left, 20, 20])
 
 
 def test_the_keyboard_never_loses_its_place(page):

@@ -1,4 +1,4 @@
-"""Plotly figures of a network's runs and layers.
+"""Plotly figures of a network's runs, and the axes that other figures share.
 
 A trace's `tips` and `notes` are plain text for our own tooltip, and its `layers` or `runs` say what choosing
 each point selects.
@@ -9,9 +9,8 @@ import math
 import numpy as np
 
 from layerscope.analysis.layer_times import Floats
-from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.analysis.runs import Runs
-from layerscope.formats.wording import duration, plural, significant
+from layerscope.formats.wording import duration, plural
 from layerscope.records.lookup import Column
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import paint
@@ -138,53 +137,6 @@ def latency_distribution(runs: Runs) -> Json:
     slowest = duration(max(times.max() for times in kinds.values()))
     note = f"Off the scale: {plural(beyond, 'run')}, up to {slowest}." if beyond else ""
     return {"data": traces, "layout": layout, "note": note}
-
-
-def rated_layers(network: NetworkSummary) -> list[tuple[int, float, float]]:
-    """Position, MACs per byte and GMAC/s."""
-    return [
-        (index, layer.macs / layer.bytes, layer.gmacs_per_s)
-        for index, layer in enumerate(network.layers)
-        if layer.macs and layer.bytes and layer.gmacs_per_s
-    ]
-
-
-def efficiency(network: NetworkSummary, colours: list[str]) -> Json:
-    rated = sorted(rated_layers(network), key=lambda each: -(network.layers[each[0]].share or 0.0))
-    drawn = rated[:MOST_POINTS]
-    indices, intensity, rate = map(list, zip(*drawn, strict=True))
-    shares = [network.layers[index].share or 0.0 for index in indices]
-    trace = {
-        "type": "scatter",
-        "mode": "markers",
-        "x": intensity,
-        "y": rate,
-        "marker": {
-            "color": [paint(colours[index]) for index in indices],
-            "size": [round(7 + 19 * math.sqrt(share / (shares[0] or 1)), 1) for share in shares],
-            "opacity": 0.85,
-            "line": {"color": paint("--card"), "width": 1},
-        },
-        "layers": [[index] for index in indices],
-        "notes": [f"{significant(y)} GMAC/s at {significant(x)} MACs per byte" for _, x, y in drawn],
-    }
-    best = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": max(rate), "y1": max(rate)}
-    best |= {"line": {"color": paint("--faint"), "width": 1, "dash": "dot"}, "layer": "below"}
-    caption = {
-        "text": f"Best here: {significant(max(rate))} GMAC/s",
-        "showarrow": False,
-        "bgcolor": paint("--card"),
-    }
-    caption |= {"xref": "paper", "x": 0.005, "y": math.log10(max(rate)), "yanchor": "bottom", "yshift": 1}
-    layout = {
-        "xaxis": log_axis(min(intensity), max(intensity)) | {"title": {"text": "MACs per byte"}},
-        "yaxis": log_axis(min(rate), max(rate)) | {"title": {"text": "GMAC/s"}},
-        "shapes": [best],
-        "annotations": [caption],
-        "margin": MARGIN | {"t": 8},
-    }
-    note = f"The {MOST_POINTS:,} slowest of {len(rated):,} layers. " if len(rated) > MOST_POINTS else ""
-    return {"data": [trace], "layout": layout, "note": note, "colours": sorted({colours[i] for i in indices})}
 
 
 def log_axis(low: float, high: float, suffix: str = "") -> Json:

@@ -121,8 +121,17 @@ def _figures(network: NetworkSummary, layer: LayerSummary) -> Facts:
         "Calls": ["" if layer.calls is None else f"{layer.calls:,}"],
         "MACs": [quantity(layer.macs) if layer.macs else ""],
         "Bytes": [quantity(layer.bytes, "B") if layer.bytes else ""],
+        "Limit": [_limit(layer)],
         "GMAC/s": [significant(layer.gmacs_per_s) if layer.gmacs_per_s else ""],
     }
+
+
+def _limit(layer: LayerSummary) -> str:
+    if layer.limit_fraction is None:
+        return ""
+    return (
+        f"{percent(layer.limit_fraction)} of the {layer.bound} limit; could save {duration(layer.savable_us)}"
+    )
 
 
 def _spread(times_us: Floats, timer: str) -> Json:

@@ -11,7 +11,7 @@ from layerscope.analysis.runs import Runs
 from layerscope.analysis.summary import Finding
 from layerscope.reports.document import Element
 from layerscope.reports.generation_outline import context_elements, generation_facts
-from layerscope.reports.html import charts, overview, size_charts
+from layerscope.reports.html import charts, overview, resource_charts, size_charts
 from layerscope.reports.html.block_map import BlockMap, block_map
 from layerscope.reports.html.graph import MOST_NODES, graph, heat_of
 from layerscope.reports.html.layer_details import layer_figures, layer_identities
@@ -20,8 +20,9 @@ from layerscope.reports.html.module_map import Box, module_map
 from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import layer_colours
 from layerscope.reports.network_outline import describe_engine, network_facts
+from layerscope.reports.resource_outline import resource_facts, savings_elements
 from layerscope.reports.shape_grid import shape_elements
-from layerscope.reports.view import Report
+from layerscope.reports.view import Report, ViewOptions
 
 MOST_LAYERS_IN_GROUPS = 8000
 """Each shape group that can be chosen repeats the figures of all the network's layers."""
@@ -42,6 +43,7 @@ class GroupView:
     operators: list[overview.OperatorShare]
     modules: list[Box]
     blocks: BlockMap | None
+    savings: list[Element]
     findings: list[Finding]
     missing: dict[str, str]
     """For each part that is left out, the reason."""
@@ -59,6 +61,7 @@ class NetworkView:
     opening: GroupView
     generation: list[tuple[str, str]]
     generation_notes: tuple[str, ...]
+    memory: list[tuple[str, str]]
     by_size: list[Element]
     """The table of input shapes or, for a network that generates, of context lengths."""
     charts: dict[str, Json]
@@ -86,6 +89,7 @@ def network_view(report: Report, index: int, runs: Runs, most_in_groups: int) ->
         drawn = size_charts.generation_charts(generation)
     else:
         drawn = size_charts.shape_charts(network, runs)
+    drawn |= resource_charts.memory_charts(network, colours)
     return NetworkView(
         index=index,
         network=network,
@@ -95,7 +99,10 @@ def network_view(report: Report, index: int, runs: Runs, most_in_groups: int) ->
         generation=generation_facts(generation) if generation else [],
         generation_notes=generation.notes if generation else (),
         by_size=list(context_elements(generation) if generation else shape_elements(network)),
-        charts=drawn,
+        memory=[
+            (label, text) for label, text in resource_facts(network).items() if text and label != "Limits"
+        ],
+        charts={name: chart | {"network": index} for name, chart in drawn.items()},
         data={
             "layers": identities,
             "removed": network.removed,
@@ -142,7 +149,7 @@ def _group_view(
         if len(runs.plain) or len(runs.profiled):
             drawn["spread"] = charts.latency_distribution(runs)
     if "efficiency" not in missing:
-        drawn["efficiency"] = charts.efficiency(network, colours)
+        drawn["efficiency"] = resource_charts.efficiency(network, colours)
     tables = None
     if "layers" not in missing:
         tables = layer_tables(network, colours, shared.labels, shared.report.options.depth)
@@ -156,6 +163,7 @@ def _group_view(
         operators=overview.operator_shares(group_layers(network, "op"), colours),
         modules=module_map(network, colours, shared.labels),
         blocks=block_map(network),
+        savings=list(savings_elements(network, ViewOptions())),
         findings=[
             finding
             for finding in summary.findings
@@ -193,7 +201,7 @@ def _missing_parts(network: NetworkSummary, runs: Runs, source_format: str) -> d
         missing["graph"] = "The source does not say how the layers connect."
     elif len(network.layers) > MOST_NODES:
         missing["graph"] = f"The network has more than the {MOST_NODES:,} layers that can be drawn."
-    if not charts.rated_layers(network):
+    if not resource_charts.rated_layers(network):
         missing["efficiency"] = never_ran or missing.get("layers") or _why_no_rates(network, source_format)
     return missing
 
