@@ -41,7 +41,7 @@ def opened(browser, path, width=1440, height=900, **options):
     complaints = []
     with browser.new_context(viewport={"width": width, "height": height}, offline=True, **options) as context:
         page = context.new_page()
-        page.set_default_timeout(int(os.environ.get("H_T", 90_000)))
+        page.set_default_timeout(90_000)
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(str(error)))
         page.on("request", lambda each: each.url.startswith((url, "blob:")) or complaints.append(each.url))

@@ -247,15 +247,17 @@ def first_group(page):
 
 
 def test_beside_a_device_host_times_are_labelled_and_one_run_has_no_percentiles():
-    group = first_group(page_of_case("ort-webgpu.json"))
+    def on_a_device(runs):
+        kernels = make_table(KERNELS, start=ORIGIN_NS, duration=700, layer=0, inference=np.arange(3, runs, 2))
+        capture = capture_of(network_items(block_layers(4), runs=runs), [kernels])
+        return first_group(capture.summary().render("html"))
+
+    group = on_a_device(runs=4)
     assert not any("p95" in column["title"] for column in group["tables"]["layer"]["columns"])
     assert [*group["figures"][0]["figures"]][:2] == ["On the device", "Host time"]
     assert not any("median" in label or "p95" in label for label in group["figures"][0]["figures"])
     assert group["figures"][0]["spread"] is None
-
-    kernels = make_table(KERNELS, start=ORIGIN_NS, duration=700, layer=0, inference=np.arange(3, 60, 2))
-    many = capture_of(network_items(block_layers(4), runs=60), [kernels]).summary().render("html")
-    assert "Host p95" in [column["title"] for column in first_group(many)["tables"]["layer"]["columns"]]
+    assert "Host p95" in [column["title"] for column in on_a_device(runs=60)["tables"]["layer"]["columns"]]
 
 
 def test_an_imported_profile_is_told_to_name_its_model():
@@ -263,11 +265,11 @@ def test_an_imported_profile_is_told_to_name_its_model():
 
 
 def test_layers_with_only_ticks_have_a_table_and_a_picture():
-    page = page_of_case("tflite-hexagon-cycles.txt")
+    page = page_of_case("tflite-micro.csv")
     group = first_group(page)
     assert "layer table" not in left_out(page)
-    assert "Cycles" in [column["title"] for column in group["tables"]["layer"]["columns"]]
-    assert all(re.fullmatch(r"[\d,]+ cycles", each["time"]) for each in group["figures"])
+    assert "Ticks" in [column["title"] for column in group["tables"]["layer"]["columns"]]
+    assert all(re.fullmatch(r"[\d,]+ ticks", each["time"]) for each in group["figures"])
     assert 'class="leaf"' in page
     assert "nothing here stands out" not in page
 

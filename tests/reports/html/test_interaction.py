@@ -7,7 +7,7 @@ from support.needs import need_module
 from support.page_captures import block_layers, capture_of, layer_ns, network_items, save_page
 
 expect = need_module("playwright.sync_api").expect
-expect.set_options(timeout=int(__import__("os").environ.get("H_T", 60_000)))
+expect.set_options(timeout=60_000)
 
 TIMES = layer_ns(24)
 RUN_US = (TIMES.sum() + 1000) / 1000

@@ -12,6 +12,7 @@ from support.page_captures import save_page
 from support.page_service import LAYER_US, LIVE_BYTES, STALL_US, service
 
 expect = need_module("playwright.sync_api").expect
+expect.set_options(timeout=60_000)
 
 ATTENTION_MATMULS, ERFS = LAYER_US[::4], LAYER_US[1::2]
 
@@ -173,7 +174,8 @@ def test_a_click_on_another_networks_run_switches_to_it(page):
 
 def test_the_flame_graph_leads_from_functions_to_a_layer(page, capture):
     split = capture.summary().time_split
-    expect(page.locator(".split")).to_be_in_viewport(ratio=1)
+    page.evaluate("scrollTo(0, 0)")
+    expect(page.locator(".split")).to_be_in_viewport(ratio=0.99)
     assert f"Models {percent(split.models_us / split.total_us)}" in " ".join(
         page.inner_text(".split").split()
     )

@@ -82,13 +82,29 @@ export async function plot(node, figure) {
   return Plotly.react(node, traces, { ...themed(layout), ...size }, { displayModeBar: false });
 }
 
+/** The trace and position of the point that is pointed at. Plotly may name one that a chosen point covers. */
+function pointedAt(node, { points: [{ data: trace, pointNumber }], event }) {
+  const covers = (point) => {
+    const { left, right, top, bottom } = point.getBoundingClientRect();
+    return (
+      event?.clientX >= left && event.clientX <= right && event.clientY >= top && event.clientY <= bottom
+    );
+  };
+  const last = node.data.at(-1);
+  const shown = last.layers?.length ? all(".scatterlayer .trace:last-child .point", node) : [];
+  const at = shown.findLastIndex(covers);
+  return at < 0 ? [trace, pointNumber, event] : [last, at, event];
+}
+
 function linkPoints(node, figure) {
-  node.on("plotly_hover", ({ points: [{ data: trace, pointNumber: at }], event }) => {
+  node.on("plotly_hover", (found) => {
+    const [trace, at, event] = pointedAt(node, found);
     const lines = trace.tips?.[at] ?? (trace.layers?.[at] && layerTip(figure.network, trace.layers[at][0]));
     if (lines && event) showTip([...lines, trace.notes?.[at]], event);
   });
   node.on("plotly_unhover", hideTip);
-  node.on("plotly_click", ({ points: [{ data: trace, pointNumber: at }] }) => {
+  node.on("plotly_click", (found) => {
+    const [trace, at] = pointedAt(node, found);
     if (trace.runs) document.dispatchEvent(new CustomEvent("run", { detail: trace.runs[at] }));
     if (trace.layers?.[at]) toggle(figure.network, trace.layers[at], trace.tips?.[at]?.[0], node);
   });
