@@ -105,7 +105,7 @@ def warnings_on(trials: Trials, baseline: Candidate, best: Candidate) -> Iterato
     if best is not baseline and not best.confirmed:
         yield "The gain was not confirmed by a fresh measurement, so it may be the luckiest of many."
     if made_up and (job.quantize or (best.cosine or 1) < 1 - 1e-4):
-        yield "The inputs were made up, which is weak evidence of accuracy. Give real ones with --inputs."
+        yield "The inputs were generated, which is weak evidence of accuracy. Give real ones with --inputs."
     elif not trials.held_out:
         yield (
             "There are so few samples that all were used for calibration, so the cosines may be too high. "
