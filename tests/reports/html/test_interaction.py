@@ -186,7 +186,7 @@ def test_the_timeline_hovers_selects_zooms_and_pans(page):
 
 def test_latency_marks_the_warm_up_and_leads_to_the_timeline(page):
     runs = drawn(page, "runs-0")
-    assert runs.locator(".legendtext").all_text_contents() == ["Warm-up, left out", "Plain", "Profiled"]
+    assert runs.locator(".legendtext").all_text_contents() == ["Warm-up, left out", "Unprofiled", "Profiled"]
     assert [trace.locator(".point").count() for trace in runs.locator(".scatterlayer .trace").all()] == [
         2,
         9,

@@ -23,7 +23,7 @@ MARGIN = {"t": 36, "r": 16, "b": 52, "l": 64}
 """Enough for the usual labels: plotly draws a chart twice if it has to widen a margin."""
 _RUN_STYLES = {
     "Warm-up, left out": ("--warm", "x-thin"),
-    "Plain": ("--plain", "circle"),
+    "Unprofiled": ("--plain", "circle"),
     "Profiled": ("--profiled", "diamond"),
     "Slowed by layerscope": ("--faint", "diamond"),
 }
@@ -98,7 +98,7 @@ def run_points(name: str, runs: Runs, positions: list[int], scale: float, crowde
 
 
 def latency_distribution(runs: Runs) -> Json:
-    kinds = {"Plain": runs.plain["duration"] / 1000, "Profiled": runs.profiled["duration"] / 1000}
+    kinds = {"Unprofiled": runs.plain["duration"] / 1000, "Profiled": runs.profiled["duration"] / 1000}
     kinds = {name: times for name, times in kinds.items() if len(times)}
     # Each kind sets its own far end: profiled runs can all be outliers among plain ones.
     ends = np.concatenate([histogram_edges(times, 1) for times in kinds.values()])

@@ -52,7 +52,7 @@ def shape_charts(network: NetworkSummary, runs: Runs) -> dict[str, Json]:
         if group.median_size and group.latency
     ]
     if medians:
-        traces.append(_line("Median of plain runs", medians, scale))
+        traces.append(_line("Median of unprofiled runs", medians, scale))
     layout = {
         "xaxis": _size_axis(sizes[usable].tolist(), "Elements in the inputs"),
         "yaxis": time_axis(times[usable], float(np.median(times))),

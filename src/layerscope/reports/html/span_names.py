@@ -15,7 +15,7 @@ from layerscope.reports.html.page import Json
 from layerscope.reports.html.palette import layer_colours
 
 _RUN_KINDS = (
-    ("Plain run", "--run"),
+    ("Unprofiled run", "--run"),
     ("Profiled run", "--run-profiled"),
     ("Warm-up run", "--run-warm"),
     ("Run slowed by layerscope", "--run-warm"),
