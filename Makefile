@@ -1,6 +1,9 @@
 # Each target makes its own virtual environment. Only Python, make and a C compiler are needed.
 PYTHON ?= python3
 
+# Hundreds of tests start Python, which would otherwise compile every module each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo check test test-platforms lint bench
 
 demo: .venv-demo/installed
@@ -11,8 +14,9 @@ check: lint
 	LAYERSCOPE_QUICK_TESTS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile --quiet -rfE
 
 # A file stays on one worker: the tests of real Arm NN share the one socket that it connects to.
+# Many tests wait for another process, so three workers suit two cores.
 test: .venv/installed
-	.venv/bin/pytest --numprocesses 2 --dist loadfile
+	.venv/bin/pytest --numprocesses 3 --dist loadfile
 
 # Windows under Wine, Arm under QEMU, and Linux with the calls that macOS lacks taken away.
 test-platforms: .venv/installed

@@ -46,11 +46,10 @@ def assert_healthy(summary):
     assert (summary.complete, summary.lost_events, summary.notes) == (True, 0, [])
     others = [each for each in summary.findings if each.id not in OF_THE_MACHINE]
     # One layer has 94% of the MACs, and the other two are too thin to be fast. It is right to say so.
+    layers = summary.networks[0].layers
+    heavy = layers.index(max(layers, key=lambda layer: (layer.macs or 0, layer.share)))
     for each in others:
-        assert (each.id, "heavy" in each.evidence) != ("low-mac-rate", True)
-        assert each.id == "low-mac-rate" or (each.id, "heavy" in each.message) == ("dominant-layer", True), (
-            each
-        )
+        assert (each.id, heavy in each.positions) in [("low-mac-rate", False), ("dominant-layer", True)], each
 
 
 @pytest.mark.parametrize("engine", ENGINES)

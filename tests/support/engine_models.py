@@ -186,5 +186,11 @@ def network_of(capture):
     return network
 
 
+def is_corrected(basis, notes):
+    """A busy machine can spoil the calibration. The times are then as measured, and a note must say so."""
+    assert (basis == "measured") == any(note.startswith("Layer times are as measured") for note in notes)
+    return basis == "corrected"
+
+
 def attributed_share(network):
     return sum(layer["share"] for layer in network["layers"] if layer["sources"] or layer["serves"])

@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from layerscope.armnn.client.connect import Connect
 from layerscope.armnn.sockets import is_path, socket_name
 from layerscope.attach.agent import Agent, current_agent
@@ -129,6 +131,11 @@ class NestedProfile:
         changes: dict[str, Any] = {}
         for kind in TABLES:
             table = getattr(whole, kind)
+            if kind == "stack_samples":
+                # A row covers all the time since the stack last changed, which may reach into the block.
+                early = np.clip(self._began - table["start"], 0, table["duration"])
+                table["start"] += early
+                table["duration"] -= early
             changes[kind] = table[start_times(table) >= self._began]
         # Drop the notes that say that the outer capture is unfinished. They do not apply to this one.
         notes = [note for note in whole.notes if note != UNFINISHED and not note.unfinished_pids]

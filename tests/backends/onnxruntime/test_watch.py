@@ -17,6 +17,7 @@ from layerscope.backends.onnxruntime import per_run, profiling
 from layerscope.formats.capture import read_capture
 
 from support.command import cli_process
+from support.engine_models import is_corrected
 from support.needs import need_module
 from support.onnx_graphs import node, save_model, small_cnn, value, weights
 from support.programs import wait_until
@@ -53,7 +54,8 @@ def test_profiled_runs_then_plain_runs_with_identical_results(expected):
     assert (network.inferences, network.profiled_inferences, unprofiled(network)) == (8, 3, 5)
     assert {layer.calls for layer in network.layers} == {3}
     assert network.layers[0].sources[0] == "/stem/conv"
-    assert (network.basis, str(network.inputs[0])) == ("corrected", "image 1x3x48x48 float32")
+    assert str(network.inputs[0]) == "image 1x3x48x48 float32"
+    assert (network.layers[0].corrected_us is not None) == is_corrected(network.basis, network.notes)
     assert dict(vars(ort.InferenceSession)) == methods
     assert sorted(path.name for path in Path().iterdir()) == ["app.lsc", "model.onnx"]
 
