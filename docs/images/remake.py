@@ -28,8 +28,9 @@ font: 13px/1.4 'DejaVu Sans Mono', monospace">{code}</pre>"""
 
 def terminal_page(summary):
     console = Console(record=True, width=COLUMNS, file=io.StringIO())
-    console.print(Text.assemble(("$ ", "green"), "layerscope run minilm.onnx --threads 1 --top 16\n"))
-    console.print(Text.from_ansi(summary.render(width=COLUMNS, color=True, top=16).rstrip()), end="")
+    command = "layerscope run minilm.onnx --dim sequence_length=32 --threads 1 --top 6"
+    console.print(Text.assemble(("$ ", "green"), f"{command}\n"))
+    console.print(Text.from_ansi(summary.render(width=COLUMNS, color=True, top=6).rstrip()), end="")
     return console.export_html(theme=THEME, code_format=WINDOW, inline_styles=True)
 
 
@@ -37,7 +38,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         model, report, terminal = (Path(name, each) for each in ("minilm.onnx", "a.html", "b.html"))
         model.write_bytes(onnx_model("minilm").read_bytes())
-        summary = ls.run(model, threads=1).summary()
+        summary = ls.run(model, dims={"sequence_length": 32}, threads=1).summary()
         report.write_text(summary.render("html"), encoding="utf-8")
         terminal.write_text(terminal_page(summary), encoding="utf-8")
         with chromium() as browser:
