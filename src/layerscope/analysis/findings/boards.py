@@ -41,7 +41,8 @@ def throttled(capture: CaptureData, summary: Summary) -> Lead | None:
     states = (("under-voltage", low_voltage), ("throttling", slowed))
     return lead(
         "throttled",
-        _time_at_stake(capture),  # No figure can be trusted, however briefly it was seen.
+        # Ranked as high as possible, since even a brief event makes every figure doubtful.
+        _time_at_stake(capture),
         "The board's power supply is too weak, which slows it."
         if low_voltage
         else "The board was throttled.",

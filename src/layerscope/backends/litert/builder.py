@@ -57,7 +57,7 @@ class ModelBuilder:
         self.subgraph.inputs, self.subgraph.outputs = list(inputs), list(outputs)
 
     def content(self) -> bytes:
-        # Left to grow by doubling, it takes seconds over a large matrix.
+        # Size the buffer in advance. Growing it by doubling takes seconds for a large matrix.
         weights = sum(len(each.data) for each in self.model.buffers if each.data is not None)
         packer = require("flatbuffers", "litert").Builder(weights + (1 << 16))
         packer.Finish(self.model.Pack(packer), file_identifier=b"TFL3")

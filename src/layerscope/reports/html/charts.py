@@ -100,7 +100,8 @@ def run_points(name: str, runs: Runs, positions: list[int], scale: float, crowde
 def latency_distribution(runs: Runs) -> Json:
     kinds = {"Unprofiled": runs.plain["duration"] / 1000, "Profiled": runs.profiled["duration"] / 1000}
     kinds = {name: times for name, times in kinds.items() if len(times)}
-    # Each kind sets its own far end: profiled runs can all be outliers among plain ones.
+    # Choose the axis's end for each kind of run separately, since profiled runs can all be outliers among
+    # plain ones.
     ends = np.concatenate([histogram_edges(times, 1) for times in kinds.values()])
     edges = np.linspace(
         ends.min(), ends.max(), min(6 + round(2 * math.sqrt(max(map(len, kinds.values())))), _MOST_BINS) + 1

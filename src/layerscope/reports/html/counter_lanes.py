@@ -58,7 +58,10 @@ def _is_quiet(samples: Table) -> bool:
 
 
 def _says_nothing(series: Series, samples: Table) -> bool:
-    """Such as the loading of one network, or no major page faults. The page's table has their totals."""
+    """Whether a counter is too dull to draw, such as one network load or no page faults.
+
+    The page's table has its total.
+    """
     if series.category == RUNTIME_CATEGORY:
         return _is_quiet(samples)
     return _is_built_in(series) and not samples["value"].any()

@@ -181,7 +181,7 @@ def _labels(steps: list[_Step], width: int) -> list[str]:
 
 
 def _uprights(marks: dict[float, str]) -> Json:
-    """Labelled vertical lines. The labels of two turn away from each other."""
+    """Labelled vertical lines. With two, the labels face away from each other."""
     line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     style = {"color": paint("--faint"), "width": 1, "dash": "dot"}
     text = {"yref": "paper", "y": 1, "yanchor": "bottom", "showarrow": False, "font": {"size": 12}}

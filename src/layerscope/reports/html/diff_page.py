@@ -68,7 +68,8 @@ def _table(diff: Comparison, by: By) -> Json:
     if any(layer.interval_us for layer in diff.layers):
         columns["interval"] = Column("95% interval")
     if glue := columns.pop("glue", None):
-        columns["glue"] = glue  # It is mostly empty, and would seem to be the bars' heading.
+        # The glue column is mostly empty, so keep it from looking like the heading of the bars.
+        columns["glue"] = glue
     largest = max(abs(layer.delta_us) for layer in diff.layers) or 1.0
     rows = []
     for index, layer in enumerate(diff.layers):

@@ -1,6 +1,6 @@
 """Lays a network's graph out in ranks, top to bottom, and folds it into columns like a newspaper's.
 
-A deep network in one column is a thread too thin to read. Folded, a thousand layers fit one screen.
+A deep network in one column would be too small to read. Folded, a thousand layers fit one screen.
 """
 
 import heapq

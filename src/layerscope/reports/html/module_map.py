@@ -107,7 +107,7 @@ def _path(module: str | None) -> list[str]:
 
 
 def _own_name(name: str, module: str | None) -> str:
-    """Its box is inside its module's, which already has the start of the name."""
+    """The name without its module's prefix, which the enclosing box already shows."""
     before, found, after = name.partition(module) if module else ("", "", "")
     if found and not before and after.startswith(" (") and after.endswith(")"):
         return after[2:-1]  # Only the operator is its own.

@@ -75,7 +75,7 @@ def network_view(report: Report, index: int, runs: Runs, most_in_groups: int) ->
     labels = [each["label"] for each in identities]
     chosen = _groups_to_offer(network, most_in_groups)
     sets = [runs.groups[at] for at in chosen]
-    # The whole has runs in common with its groups, so it takes a pass of its own.
+    # The whole network shares its runs with its groups, so its layer times need a separate pass.
     passes = (layer_times_of_each(capture, capture.networks[index], each) for each in ([runs], sets) if each)
     whole_times, *group_times = (times.by_run for each in passes for times in each)
     shared = _Shared(report, index, colours, labels)

@@ -8,7 +8,7 @@ from layerscope.records.lookup import NOT_FOUND, Column, find
 from layerscope.records.tables import Table
 
 LANDMARKS = ("First", "Typical", "Slowest", "Slowest after warm-up", "Slowest profiled")
-"""Each of the last two is offered only if it is another run than the one before it."""
+"""Each of the last two is offered only if it differs from the run before it."""
 
 
 def extremes(values: Column, most: int) -> Column:
@@ -50,7 +50,10 @@ def landmarks(runs: Runs) -> dict[str, Table]:
 
 
 def run_ranks(runs: Runs, numbers: Column) -> Floats:
-    """How soon the run with each number comes among the first, typical or slowest. Infinite for no run."""
+    """The rank of each numbered run among the first, typical or slowest runs.
+
+    Infinite for an unknown number.
+    """
     ranks = np.full(len(numbers), np.inf)
     if not len(runs.every):
         return ranks
@@ -63,7 +66,7 @@ def run_ranks(runs: Runs, numbers: Column) -> Floats:
 
 
 def span_ranks(spans: Table) -> Floats:
-    """How soon each span comes among the first or the longest."""
+    """The rank of each span among the first or the longest spans."""
     orders = (np.argsort(spans["start"], kind="stable"), np.argsort(-spans["duration"], kind="stable"))
     ranks = np.full(len(spans), np.inf)
     for order in orders:
@@ -72,7 +75,10 @@ def span_ranks(spans: Table) -> Floats:
 
 
 def best_ranked(spans: Table, ranks: Floats, most: int) -> Table:
-    """Spans of one rank stay or go together, unless the very best are too many: then their longest stay."""
+    """Choose the best-ranked spans, keeping or dropping each rank whole.
+
+    If the best rank is too large, keep its longest.
+    """
     if len(spans) <= most:
         return spans
     kept = np.flatnonzero(ranks < np.partition(ranks, most)[most])
@@ -80,7 +86,7 @@ def best_ranked(spans: Table, ranks: Floats, most: int) -> Table:
 
 
 def touching(spans: Table, windows: Table) -> Column:
-    """Whether each span shares a moment with any of the windows."""
+    """Whether each span shares a moment with any of the time ranges."""
     if not len(windows):
         return np.zeros(len(spans), bool)
     windows = windows[np.argsort(windows["start"])]
