@@ -236,6 +236,11 @@ class NetworkSummary(Struct, kw_only=True, dict=True):
         """Whether the layers were timed in ticks of unknown length."""
         return any(layer.ticks is not None and layer.time_us(self.basis) is None for layer in self.layers[:1])
 
+    @property
+    def work_is_per_inference(self) -> bool:
+        """Whether `macs` is for one inference. A source that has only ticks can still count its runs."""
+        return self.per_inference or bool(self.has_only_ticks and self.inferences)
+
     @cached_property
     def per_inference(self) -> bool:
         """False when the source counts no inferences, so that layer times are totals."""

@@ -76,8 +76,7 @@ def live_elements(programs: Sequence[Program]) -> Iterator[Element]:
     for program in recorded:
         for uid, value in program.tally.values.items():
             series = program.tally.series[uid]
-            name = series.name if series.core is None else f"{series.name} [{series.core}]"
-            name = f"{program.name}: {name}" if len(recorded) > 1 else name
+            name = f"{program.name}: {series.label}" if len(recorded) > 1 else series.label
             figures = [quantity(value), ""] if series.kind is CounterKind.DELTA else ["", quantity(value)]
             if value and len(counters.rows) < _TALLEST:
                 counters.rows.append(Row([name, *figures, series.units or ""]))

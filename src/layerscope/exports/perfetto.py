@@ -298,7 +298,7 @@ def _write_counters(trace: _Trace, capture: CaptureData) -> None:
     tracks = {}
     for number in np.unique(samples["series"]).tolist():
         series = capture.series[number]
-        name = f"{series.category}: {series.name}" + ("" if series.core is None else f" [{series.core}]")
+        name = f"{series.category}: {series.label}"
         name += " (per sample)" if series.kind is CounterKind.DELTA else ""
         counter = {"unit_name": series.units or None}
         tracks[number] = trace.add_track(name=name, counter=counter, parent_uuid=trace.process(series.pid))

@@ -66,6 +66,11 @@ class Series(Stored, frozen=True, kw_only=True, tag="series"):
     core: int | None = None
     pid: int | None = None
 
+    @property
+    def label(self) -> str:
+        """Its name, with its core if it has one: `Core load [2]`."""
+        return self.name if self.core is None else f"{self.name} [{self.core}]"
+
 
 class Loss(Stored, frozen=True, kw_only=True, tag="loss"):
     """Events that were emitted and not stored. Losses add up."""

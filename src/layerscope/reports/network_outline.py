@@ -130,8 +130,9 @@ def _left_out(runs: LeftOut) -> str:
 def _work(network: NetworkSummary) -> str:
     if not network.macs:
         return ""
-    is_mean = network.per_inference or (network.has_only_ticks and network.inferences)
-    work = quantity(network.macs, "MAC") + (" per inference" if is_mean else " in total")
+    work = quantity(network.macs, "MAC") + (
+        " per inference" if network.work_is_per_inference else " in total"
+    )
     if network.gmacs_per_s:
         work += f", {quantity(network.gmacs_per_s * 1e9, 'MAC/s')}"
     uncounted = sum(layer.macs is None and bool(layer.calls) for layer in network.layers)

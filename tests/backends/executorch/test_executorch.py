@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import layerscope as ls
+from layerscope.reports.html.overview import tiles
 
 from support.command import cli, cli_json, refusal
 from support.executorch_models import etrecord_of, export, quantised, write_etdump
@@ -219,6 +220,13 @@ def test_the_time_unit_is_stated_and_cycles_stay_cycles(dump):
     table = cli("report", dump, "--option", "time_unit=cycles").stdout
     assert ("Cycles" in table, "µs" in table) == (True, False)
     assert "ns, us, ms, s, cycles" in refusal("report", dump, "--option", "time_unit=hours")
+
+
+def test_the_page_gives_the_work_of_one_inference_for_an_etdump_in_cycles(dump, delegated):
+    options = {"time_unit": "cycles", "etrecord": str(etrecord_of(delegated))}
+    (network,) = ls.load(dump, options=options).summary().networks
+    (work,) = (each for each in tiles(network, None, None) if each.label.startswith("Work"))
+    assert (network.macs, work.note.split()[-1]) == (sum(MACS.values()), "inference")
 
 
 def test_each_method_in_an_etdump_is_a_network(portable):

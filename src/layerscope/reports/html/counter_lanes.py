@@ -80,12 +80,11 @@ def _lane(series: Series, samples: Table, origin: int, with_process: bool) -> Js
     values = samples["value"] * series.multiplier
     low, high = float(values.min()), float(values.max())
     spell = cache(lambda value: _reading(value, series.units, high - low))
-    name = series.name if series.core is None else f"{series.name} [{series.core}]"
     delta = series.kind is CounterKind.DELTA
     words = " ".join(filter(None, (spelled_out(series.units), "per sample" if delta else "")))
     spread = spell(low) if low == high else f"{spell(low)} to {spell(high)}"
     return {
-        "name": f"{name} · pid {series.pid}" if with_process and series.pid else name,
+        "name": f"{series.label} · pid {series.pid}" if with_process and series.pid else series.label,
         "category": series.category,
         "units": words,
         "range": f"{spread} {words}".rstrip(),

@@ -9,7 +9,7 @@ from layerscope.analysis.layer_times import Floats
 from layerscope.analysis.network_summary import LayerSummary, NetworkSummary
 from layerscope.formats.wording import duration, percent, plural, quantity, significant
 from layerscope.reports.html.charts import time_unit
-from layerscope.reports.html.page import Json
+from layerscope.reports.html.page import Json, rounded
 from layerscope.reports.html.thinning import histogram_edges
 from layerscope.reports.layer_grid import layer_label
 from layerscope.reports.shape_grid import FEWEST_FOR_P95
@@ -86,7 +86,7 @@ def _addends(network: NetworkSummary, layer: LayerSummary) -> list[float | None]
     measured = layer.mean_us if network.per_inference else layer.total_us
     rate = (layer.gmacs_per_s or 0.0) if counts_towards_rate(layer) else None
     figures = (time, measured, layer.share, layer.macs, rate)
-    return [None if each is None else float(f"{each:.7g}") for each in figures]
+    return [rounded(each) for each in figures]
 
 
 def _known(facts: Facts) -> Facts:
@@ -143,8 +143,8 @@ def _spread(times_us: Floats, timer: str) -> Json:
     if beyond := len(times_us) - int(counts.sum()):
         caption += f"; {beyond:,} off the scale, up to {duration(times_us.max())}"
     return {
-        "first": float(f"{(edges[0] + edges[1]) / 2 / scale:.7g}"),
-        "step": float(f"{(edges[1] - edges[0]) / scale:.7g}"),
+        "first": rounded((edges[0] + edges[1]) / 2 / scale),
+        "step": rounded((edges[1] - edges[0]) / scale),
         "unit": unit,
         "counts": counts.tolist(),
         "caption": caption,

@@ -5,7 +5,7 @@ from layerscope.analysis.network_summary import NetworkSummary
 from layerscope.formats.wording import duration, quantity
 from layerscope.reports.document import Column
 from layerscope.reports.html.layer_details import has_p95, timer_name
-from layerscope.reports.html.page import Json
+from layerscope.reports.html.page import Json, rounded
 from layerscope.reports.html.palette import OTHER
 from layerscope.reports.layer_grid import layer_cells, layer_columns, layer_legend
 
@@ -105,7 +105,7 @@ def _sort_keys(network: NetworkSummary, group: Group) -> dict[str, float | None]
         "macs": group.macs,
         "rate": group.gmacs_per_s,
     }
-    return {key: None if value is None else float(f"{value:.7g}") for key, value in keys.items()}
+    return {key: rounded(value) for key, value in keys.items()}
 
 
 def _balance(network: NetworkSummary) -> list[str]:

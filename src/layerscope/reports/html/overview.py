@@ -138,7 +138,7 @@ def _layer_time(network: NetworkSummary) -> Tile | None:
 def _work(network: NetworkSummary) -> Tile | None:
     if not network.macs:
         return None
-    note = "an inference" if network.per_inference else "in all"
+    note = "an inference" if network.work_is_per_inference else "in all"
     if network.gmacs_per_s:
         note = f"at {quantity(network.gmacs_per_s * 1e9, 'MAC/s')}"
     return Tile("Work, estimated", quantity(network.macs, "MAC"), note)

@@ -49,6 +49,11 @@ def fill_fragment(elements: Iterable[Element]) -> str:
     return _fill("compact", elements=elements, style=Markup(_static("compact.css")))
 
 
+def rounded(value: float | None) -> float | None:
+    """Seven significant digits, which keeps a page's data small."""
+    return None if value is None else float(f"{value:.7g}")
+
+
 def packed(values: NDArray[Any], dtype: str) -> str:
     """A column for a page's data. `unpack` in timeline.js reads it."""
     return base64.b64encode(values.astype(dtype).tobytes()).decode()
