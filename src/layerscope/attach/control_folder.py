@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from layerscope.errors import OutputError
-from layerscope.formats.scratch import is_alive, remove_leftovers, scratch_folder, set_in_use
+from layerscope.formats.scratch import remove_leftovers, scratch_folder, set_in_use
 from layerscope.platforms.clock import monotonic
+from layerscope.platforms.processes import is_alive
 from layerscope.service.threads import pause
 
 VARIABLE = "LAYERSCOPE_PROFILE"

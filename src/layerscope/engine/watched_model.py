@@ -28,7 +28,7 @@ from layerscope.unmocked import unmocked
 
 _MOST_CACHED_SHAPES = 4096
 _PREFILL_GAP = 10
-"""Prompts are few, and one that is profiled gives no time to first token."""
+"""Prefills are profiled rarely: they are few, and a profiled one gives no time to first token."""
 _MOST_ROWS_READ_AT_ONCE = 100
 """This many rows take about a millisecond to read, which is less than handing the GIL to another thread would
 cost.

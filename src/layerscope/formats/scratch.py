@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from layerscope.errors import OutputError
+from layerscope.platforms.processes import is_alive
 
 _OWNED_NAME = re.compile(r"(?:.*\.)?layerscope-([0-9a-f]{8})-(\d{1,10})-[0-9a-f]{8}(?:\.part)?", re.DOTALL)
 _USER_PREFIX = "used-by-"
@@ -95,17 +96,6 @@ def remove_leftovers(folder: Path | None = None) -> None:
             if "layerscope-" in name and (found := _OWNED_NAME.fullmatch(name)):
                 with suppress(OSError, ValueError):
                     _remove_if_deserted(folder / name, found[1], int(found[2]))
-
-
-def is_alive(pid: int) -> bool:
-    import psutil
-
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-    except (psutil.Error, OverflowError):
-        return True
 
 
 def _is_full(folder: Path) -> bool:

@@ -89,3 +89,14 @@ def end_like(status: int) -> int:
                 signal.signal(-status, signal.SIG_DFL)
             os.kill(os.getpid(), -status)
         return status
+
+
+def is_alive(pid: int) -> bool:
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+    except (psutil.Error, OverflowError):
+        return True

@@ -1,8 +1,8 @@
-"""Passes on the signals that are sent to us alone, so that the program gets each signal once.
+"""Forwards to the program the signals that were sent only to us, so that it gets each signal once.
 
-A terminal or a supervisor signals the whole process group, the program included, and a handler cannot
-tell that from a signal to one process. So a witness in the group is asked: it forwards what it did not
-get itself. If we are killed outright, it does the same to the program.
+A terminal or a supervisor signals the whole process group, including the program, and a handler cannot tell
+that from a signal to one process. So a helper process in the group, the witness, forwards only the signals
+that it did not receive itself. If we are killed, the witness kills the program too.
 
 Windows sends Ctrl-C to every process of a console and has no other signals, so it needs no witness.
 """
@@ -77,7 +77,8 @@ else:
             )
 
         before: dict[int, Any] = {number: signal.getsignal(number) for number in _PASSED_ON}
-        # One that is ignored, as under nohup, stays so until the program has inherited that.
+        # A signal that is ignored, as under nohup, stays ignored until the program has inherited that
+        # setting.
         catch(number for number, handler in before.items() if handler is not signal.SIG_IGN)
         try:
             yield start_witness

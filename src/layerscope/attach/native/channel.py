@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerscope.formats.scratch import is_alive
 from layerscope.platforms.clock import monotonic_ns
+from layerscope.platforms.processes import is_alive
 from layerscope.records.tables import Table
 
 RUN = np.dtype(
