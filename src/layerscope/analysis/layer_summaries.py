@@ -9,7 +9,7 @@ from layerscope.analysis.figures import Figures, blend_columns
 from layerscope.analysis.layer_times import Floats, LayerTimes
 from layerscope.analysis.network_summary import Basis, LayerSummary
 from layerscope.analysis.roles import find_roles
-from layerscope.records.network import Layer, Network
+from layerscope.records.network import Layer, Network, principal_name
 
 
 def basis_of(network: Network, figures: Figures) -> Basis:
@@ -71,7 +71,7 @@ def _layer(network: Network, index: int, figures: Figures) -> LayerSummary:
 def _module(layer: Layer) -> str | None:
     if layer.module is not None:
         return layer.module
-    name = layer.principal_name.strip("[]/")
+    name = principal_name(layer).strip("[]/")
     if "/" in name:
         return name.rpartition("/")[0]
     # In `Conv.3` the number only tells nodes apart, so `Conv` is not a module.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerscope.records.network import Layer
+from layerscope.records.network import Layer, principal_name
 
 _NUMBER = re.compile(r"(?<!\d)(\d{1,9})(?!\d)")
 _PART = re.compile(r"[^/.]+")
@@ -40,7 +40,7 @@ def find_roles(layers: Sequence[Layer]) -> list[Role]:
 
 
 def _member(layer: Layer) -> _Member:
-    name = layer.principal_name
+    name = principal_name(layer)
     op = layer.op or ""
     form = repr((op, [each.shape for each in layer.inputs]))
     return _Member(name or op, op, name == layer.module, form)

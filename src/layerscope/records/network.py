@@ -50,10 +50,10 @@ class Layer(Stored, frozen=True, kw_only=True):
     cpu_work_ns: float | None = None
     """In a device trace: at most this much of its host time per inference is computation on the CPU."""
 
-    @property
-    def principal_name(self) -> str:
-        """The user's name for the main node that it runs or serves, or else the engine's name."""
-        return self.label or (self.sources or self.serves or (self.name,))[0]
+
+def principal_name(layer: Layer) -> str:
+    """The user's name for the main node that a layer runs or serves, or else the engine's name."""
+    return layer.label or (layer.sources or layer.serves or (layer.name,))[0]
 
 
 class ProfilerCost(Stored, frozen=True, kw_only=True):
