@@ -112,6 +112,12 @@ def test_it_says_when_nothing_beats_the_baseline(sleeper):
     assert tuning.conclusion.startswith("Nothing beat the baseline")
 
 
+def test_it_does_not_call_the_baseline_unbeaten_when_time_ran_out_first(sleeper):
+    tuning = ls.tune(**sleeper(0.02, 0.002) | {"seconds": 0.001})
+    assert (tuning.candidates, tuning.complete) == ([], False)
+    assert tuning.conclusion.startswith("The search ended before it tried a candidate")
+
+
 def test_a_gain_that_does_not_come_again_is_not_reported(sleeper):
     arguments = sleeper(0.02, 0.002)
 

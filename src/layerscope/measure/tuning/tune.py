@@ -144,7 +144,9 @@ class _Tuning:
             goal=job.goal,
             rate_hz=job.rate,
             min_cosine=job.min_cosine,
-            conclusion=outcome.conclusion(job, baseline, best, winner),
+            conclusion=outcome.conclusion(job, baseline, best, winner)
+            if candidates or self._complete
+            else f"The search ended before it tried a candidate. Only the baseline ({baseline.label}) ran.",
             improved=best is not baseline,
             baseline=baseline,
             best=best,
