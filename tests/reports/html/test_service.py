@@ -40,6 +40,12 @@ def page(shared_page):
     go(shared_page, "overview")
 
 
+@pytest.fixture
+def own_page(browser, report):
+    with opened(browser, report) as page:
+        yield page
+
+
 def go(page, address):
     page.evaluate("address => { location.hash = address }", address)
     next_frames(page)
@@ -113,7 +119,8 @@ def test_a_shape_group_has_its_own_figures_and_keeps_the_selection(page):
     assert medians == [[8, 32], pytest.approx([LAYER_US.sum() / 1000, LAYER_US.sum() / 250])]
 
 
-def test_the_address_holds_the_view_and_survives_leaving_the_page(page):
+def test_the_address_holds_the_view_and_survives_leaving_the_page(own_page):
+    page = own_page
     page.get_by_role("combobox", name="Network").select_option("1")
     page.get_by_role("combobox", name="Phase").select_option("prefill")
     page.get_by_role("radio", name="Operator").check()
@@ -123,15 +130,18 @@ def test_the_address_holds_the_view_and_survives_leaving_the_page(page):
     assert page.evaluate("location.hash") == "#layers&network=1&shape=prefill&by=op&search=mlp"
     page.goto("about:blank")
     page.evaluate("history.back()")
-    expect(page.locator(".title:visible")).to_contain_text("lmprefill")
-    expect(page.get_by_role("combobox", name="Network")).to_have_value("1")
-    expect(page.get_by_role("radio", name="Operator")).to_be_checked()
-    expect(page.get_by_role("searchbox")).to_have_value("mlp")
+    # Not `expect`: Playwright misses the end of a step back in Firefox, and `expect` would wait for it.
+    page.wait_for_function("() => document.readyState === 'complete' && location.hash")
+    next_frames(page)
+    assert "lmprefill" in page.text_content(".title:visible")
+    assert page.get_by_role("combobox", name="Network").input_value() == "1"
+    assert page.get_by_role("radio", name="Operator").is_checked()
+    assert page.get_by_role("searchbox").input_value() == "mlp"
     assert column(page, "kind") == ["6", "6"]
     go(page, "network=constructor&shape=none&by=none&depth=toString&layer=999")
     assert (page.inner_text("h1:visible"), len(column(page, "order"))) == ("encoder", 15)
     go(page, "layer=3")
-    expect(chosen(page)).to_have_text("/encoder/layer.0/mlp/MatMul")
+    assert chosen(page).text_content() == "/encoder/layer.0/mlp/MatMul"
 
 
 def test_the_slowest_run_and_a_scopes_slowest_call_are_brought_into_view(page):

@@ -73,7 +73,7 @@ def _chart(result: TuningResult) -> Json | None:
         if (cost := _cost_us(result, each))
         and (cosine := 1.0 if each is result.baseline else each.cosine) is not None
     ]
-    if not points:
+    if len(points) < 2:
         return None
     costs = [cost for _, cost, _ in points]
     unit, scale = time_unit(min(costs))
