@@ -164,6 +164,7 @@ def test_a_gauge_is_exact_and_has_no_reading_after_its_last(page):
     timeline_button(page, "All").click()
     lanes = page.locator(".lanes canvas")
     lanes.evaluate("canvas => { canvas.parentElement.scrollTop = 1e6 }")
+    page.locator(".lanes").evaluate("lanes => lanes.scrollIntoView({ block: 'center' })")
     box = lanes.bounding_box()
     page.mouse.move(box["x"] + 0.03 * box["width"], box["y"] + box["height"] - 12, steps=2)
     next_frames(page)

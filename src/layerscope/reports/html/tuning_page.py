@@ -18,6 +18,7 @@ _STYLES = {
     "Too inaccurate or late": ("--slower", "x", 9),
     "Baseline": ("--ink", "square", 11),
     "Best": ("--profiled", "star", 19),
+    "Baseline, still the best": ("--profiled", "star", 19),
 }
 _LEAST_ERROR = 1e-6
 """Outputs that agree better than this are drawn together at the top."""
@@ -53,7 +54,7 @@ def _cost_us(result: TuningResult, candidate: Candidate) -> float | None:
 
 def _kind(result: TuningResult, candidate: Candidate) -> str:
     if candidate.label == result.best.label:
-        return "Best"
+        return "Best" if result.improved else "Baseline, still the best"
     if candidate is result.baseline:
         return "Baseline"
     return {"measured": "Measured", "dropped": "Dropped early"}.get(
@@ -96,7 +97,7 @@ def _chart(result: TuningResult) -> Json | None:
             )
     floor, top = _height(result.min_cosine), round(_height(1.0))
     lowest = min(floor, *(_height(cosine) for _, _, cosine in points))
-    needed = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": floor, "y1": floor, "layer": "below"}
+    needed = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": floor, "y1": floor}
     caption = {"xref": "paper", "x": 1, "y": floor, "yanchor": "bottom", "showarrow": False}
     layout = {
         "xaxis": log_axis(min(costs) / scale, max(costs) / scale, f" {unit}")
@@ -107,7 +108,7 @@ def _chart(result: TuningResult) -> Json | None:
             "tickvals": list(range(top + 1)),
             "ticktext": ["0", *(f"0.{'9' * nines}" for nines in range(1, top)), "1"],
         },
-        "shapes": [needed | {"line": {"color": paint("--faint"), "width": 1, "dash": "dot"}}],
+        "shapes": [needed | {"line": {"color": paint("--slower"), "width": 1, "dash": "dash"}}],
         "annotations": [caption | {"text": f"At least {result.min_cosine:g}"}],
         "margin": MARGIN,
         "showlegend": True,
