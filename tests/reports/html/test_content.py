@@ -144,7 +144,7 @@ def test_the_policy_forbids_requests_and_other_scripts(browser):
     Path("beside.css").write_text("body { display: none }")
     extra = '<link rel="stylesheet" href="beside.css"><script>document.title = "ran"</script></body>'
     path.write_text(path.read_text().replace("</body>", extra))
-    with pytest.raises(AssertionError, match="Content Security Policy"), opened(browser, path) as page:
+    with pytest.raises(AssertionError, match="violates the following"), opened(browser, path) as page:
         seen = page.title(), page.is_visible("h1")
     assert seen == ("Capture · layerscope", True)
 

@@ -232,7 +232,7 @@ def test_light_dark_and_a_narrow_window(browser, report):
         for name in ("runs-0", "spread-0", "efficiency-0"):
             assert 280 < drawn(page, name).locator("svg").first.bounding_box()["width"] < 360
         page.locator(".table tbody tr").first.click()
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.locator("html").evaluate("root => root.scrollWidth - root.clientWidth") == 0
         expect(page.locator(".column-share").last).to_be_visible()
         assert page.locator(".table .scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
 

@@ -118,7 +118,7 @@ def test_a_small_timeline_is_whole_and_nested():
     assert drawn["notes"] == []
     assert len(unpacked(scopes, "start")) == 6
     kinds = [drawn["names"][name]["text"].split()[2] for name in unpacked(runs, "name")]
-    assert kinds == ["warm-up", "warm-up", "plain", "profiled", "plain", "profiled"]
+    assert kinds == ["warm-up", "warm-up", "unprofiled", "profiled", "unprofiled", "profiled"]
     assert unpacked(layers, "duration").tolist() == (np.tile(layer_ns(8), 2) / 1000).tolist()
     assert [drawn["names"][name]["layer"] for name in unpacked(layers, "name")] == [*range(8)] * 2
 
