@@ -107,7 +107,7 @@ class Scripted(ls.Backend, ls.BackendModel):
         return self
 
     def run(self, inputs):
-        self.began = time.monotonic_ns()
+        self.began = time.perf_counter_ns()
         time.sleep(0.001)
 
     run_profiled = run
@@ -150,7 +150,7 @@ def test_a_plug_in_with_no_layers_still_gives_its_inferences():
 @pytest.mark.parametrize(
     ("calls", "message"),
     [
-        (lambda _: [ls.LayerCall(name="a", start_ns=time.time_ns(), duration_ns=1)], "time.monotonic_ns"),
+        (lambda _: [ls.LayerCall(name="a", start_ns=time.time_ns(), duration_ns=1)], "time.perf_counter_ns"),
         (lambda _: [ls.LayerCall(name="a", duration_ns=-1)], "does not fit"),
         (lambda _: 1 / 0, "'scripted' backend raised ZeroDivisionError"),
     ],

@@ -142,14 +142,15 @@ static int walk_frames(uintptr_t state, struct iovec *codes, uintptr_t *root) {
     static char page[PAGE_BYTES + OBJECT_BYTES];
     size_t frame_bytes = Py_MAX(at.frame_code, at.frame_previous) + sizeof(uintptr_t);
     size_t code_bytes = Py_MAX(Py_MAX(at.code_name, at.code_file), at.code_line) + sizeof(uintptr_t);
-    uintptr_t frame, page_start = 0, page_end = 0;
+    uintptr_t frame, page_start = 0, highest_copied = 0;
     int count = 0;
     if (!copy(&frame, state + at.thread_frame, sizeof frame)) return -1;
     if (at.cframe_frame >= 0 && !copy(&frame, frame + at.cframe_frame, sizeof frame)) return -1;
     for (int steps = 0; frame && steps < MOST_FRAMES; steps++) {
-        if (frame < page_start || frame + frame_bytes > page_end) { /* Callers mostly lie just below. */
-            page_start = frame - frame % PAGE_BYTES, page_end = frame + frame_bytes;
-            if (!copy(page, page_start, page_end - page_start)) return -1;
+        /* Callers mostly lie just below. A stale frame can hold any address, so adding to one could overflow. */
+        if (frame < page_start || frame > highest_copied) {
+            page_start = frame - frame % PAGE_BYTES, highest_copied = frame;
+            if (!copy(page, page_start, frame - page_start + frame_bytes)) return -1;
         }
         /* The low bits may be tags. A frame that marks a call from C has None for its code. */
         uintptr_t code = FIELD(uintptr_t, page, frame - page_start + at.frame_code) & ~(uintptr_t)3;
