@@ -37,9 +37,7 @@ def measure_resources(
     skip: frozenset[str],
     progress: Progress,
 ) -> None:
-    """This unloads the network first, to make room."""
     script = network.executable.plain_script() if every_input else None
-    network.unload()
     log = network.log
     if "memory" in skip:
         log.describe(resident=Resident(unknown="its measurement was skipped"))

@@ -117,7 +117,7 @@ def measure_model(
 ) -> CaptureData:
     """Ctrl-C after the first run ends the measurement early, and keeps it.
 
-    `afterwards` is given the network and the inputs that it was timed on, once the counters have stopped.
+    `afterwards` is given the unloaded network and the inputs that it was timed on. The counters have stopped.
     """
     memory = MemorySink()
     with keeping_to(setup.cores), replacing(output, capture=True) if output else nullcontext() as draft:
@@ -137,6 +137,7 @@ def measure_model(
                     every_input.append(network.run_first(request))
                     measure_network(network, every_input[-1], plan, progress)
                 if afterwards:
+                    network.unload()  # To make room, and in time for the last sample to count it.
                     runtime.configure(counters=False)
                     afterwards(network, every_input)
                 progress(SAVING, None)

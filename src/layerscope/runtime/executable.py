@@ -86,6 +86,7 @@ class Executable(ABC):
         """Python that loads the model without layerscope, and defines `run(inputs)` for bound inputs.
 
         Resident memory is measured on it. Without one, that figure includes layerscope's own modules.
+        It may be called after `close`.
         """
         return None
 

@@ -187,3 +187,23 @@ def test_churning_threads_code_and_deep_stacks_do_no_harm(sampler):
     assert summary.complete
     assert by_name(summary)["dive"].total_us > 0
     assert "dive" in cli("report", "app.lsc").stdout
+
+
+@pytest.mark.parametrize("address", [8, 2**63, 2**64 - 8, 2**64 - 1])
+def test_a_frame_that_points_anywhere_does_not_crash_the_program(address):
+    """A stale frame can hold any bytes. Here the sampler is told that a local variable is the calling frame."""
+    need_module("layerscope.attach.stacks._native")
+    run_program(
+        f"""
+        import sys, time, types
+        from layerscope.attach.stacks import _native, native
+        def sample(stale):
+            frame = native._words(_native.peek(native._interpreter_frame(sys._getframe())))
+            layout = native._find_layout()._replace(frame_previous=frame.index(id(stale)) * 8)
+            _native.reset(types.CodeType, layout)
+            assert _native.start(1_000_000)
+            time.sleep(0.2)
+            _native.stop()
+        sample(({address}).to_bytes(8, sys.byteorder) * 64)
+        """
+    )
