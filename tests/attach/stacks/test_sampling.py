@@ -191,7 +191,7 @@ def test_churning_threads_code_and_deep_stacks_do_no_harm(sampler):
 
 @pytest.mark.parametrize("address", [8, 2**63, 2**64 - 8, 2**64 - 1])
 def test_a_frame_that_points_anywhere_does_not_crash_the_program(address):
-    """A stale frame can hold any bytes. Here the sampler is told that a local variable is the calling frame."""
+    """A stale frame can hold any bytes. Here a local variable is passed off as the calling frame."""
     need_module("layerscope.attach.stacks._native")
     run_program(
         f"""
