@@ -117,6 +117,24 @@ def test_a_stuck_sink_cannot_hold_up_the_end(monkeypatch, caplog):
     sink.open.set()
 
 
+def test_a_network_described_after_unloading_is_not_a_new_one_to_a_peer():
+    early, late = Listener(), Listener()
+    with toy_runtime("a.lsc") as runtime:
+        runtime.service.attach(early).set_timeline(True)
+        network = runtime.load("model")
+        network.run(1)
+        network.unload()
+        runtime.service.flush()
+        network.log.add_note("Measured afterwards.")
+        runtime.service.flush()
+        runtime.service.attach(late).set_timeline(True)
+    assert [type(each) for each in early.messages if isinstance(each, Network | NetworkUnloaded)][-2:] == [
+        Network, NetworkUnloaded,
+    ]  # fmt: skip
+    assert not late.of(Network)
+    assert "Measured afterwards." in ls.load("a.lsc").summary().networks[0].notes
+
+
 @pytest.mark.parametrize("model", ["model", "one-shot"])
 def test_a_late_peer_gets_the_loaded_networks_and_then_layers_only_while_it_asks(model):
     listener = Listener()

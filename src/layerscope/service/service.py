@@ -62,6 +62,7 @@ class ProfilingService:
         self._attachments: tuple[Attachment, ...] = ()
         self._network_logs: list[NetworkLog] = []
         self._networks: dict[int, Network] = {}
+        self._loaded_ids: set[int] = set()
         self._network_ids = itertools.count()
         self._built_in = built_in.BuiltInCounters()
         self._unregistered: list[CounterProvider] = []
@@ -109,13 +110,13 @@ class ProfilingService:
             self._drain.flush(SHUTDOWN_SECONDS)
 
     def add_network(self, network: Network) -> NetworkLog:
-        network_log = NetworkLog(structs.replace(network, id=next(self._network_ids)), self.emit)
+        network_log = NetworkLog(self._numbered(network), self.emit)
         self._follow(network_log)
         return network_log
 
     def adopt(self, network_log: NetworkLog) -> None:
         """Take over a network log that a forked child has inherited, as a new network."""
-        network_log.start(structs.replace(network_log.network, id=next(self._network_ids)), self.emit)
+        network_log.start(self._numbered(network_log.network), self.emit)
         self._follow(network_log)
 
     def add_backend(self, backend: CounterProvider) -> BackendProfiling:
@@ -184,6 +185,10 @@ class ProfilingService:
                 member.profiling.enabled = member.profiling.timeline_enabled = False
             for attachment in self._attachments:
                 attachment.peer.abandon()
+
+    def _numbered(self, network: Network) -> Network:
+        self._loaded_ids.add(id := next(self._network_ids))
+        return structs.replace(network, id=id)
 
     def _follow(self, network_log: NetworkLog) -> None:
         if not self.closed:
@@ -278,10 +283,15 @@ class ProfilingService:
 
     def _forward(self, messages: list[Message]) -> None:
         with self._router.lock:
+            for_peers = []
             for message in messages:
                 if isinstance(message, Network):
+                    if message.id not in self._loaded_ids:
+                        continue  # A peer would take a description made after unloading for a new network.
                     self._networks[message.id] = message
                 elif isinstance(message, NetworkUnloaded):
+                    self._loaded_ids.discard(message.network)
                     self._networks.pop(message.network, None)
+                for_peers.append(message)
             for attachment in self._attachments:
-                attachment.forward(messages)
+                attachment.forward(for_peers)
