@@ -210,10 +210,14 @@ def _parts(group: AlignedGroup, number: int, side: SideEvidence) -> list[Part]:
 
 
 def _principals(group: AlignedGroup, evidence: Evidence) -> Iterator[LayerSummary]:
-    """On each side that the group has, its slowest layer that is not glue."""
+    """On each side that the group has, its layer with the most MACs, or else its slowest that is not glue.
+
+    MACs come first so that noise does not change the group's name.
+    """
     for number, side in enumerate((evidence.a, evidence.b)):
         if own := [index for index in group.layers[number] if (number, index) not in group.glue]:
-            yield side.network.layers[max(own, key=side.layer_us.__getitem__)]
+            layers, times = side.network.layers, side.layer_us
+            yield layers[max(own, key=lambda index: (layers[index].macs or 0, times[index]))]
 
 
 def _name(layer: LayerSummary) -> str:
