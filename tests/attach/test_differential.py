@@ -67,7 +67,8 @@ def test_a_service(program, runs, status):
     assert has_layers(summary)
 
 
-def test_a_test_suite_with_mocks():
+def test_a_test_suite_with_mocks(monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # An option could make the inner suite print times.
     summary = same_under_record(["mocking_suite.py"])
     assert inferences(summary) == 15
     assert has_layers(summary)

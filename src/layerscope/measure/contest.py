@@ -14,6 +14,7 @@ from layerscope.analysis.diff.result import Outputs
 from layerscope.analysis.diff.rounds import Round, evidence_of_shapes, log_ratio
 from layerscope.analysis.diff.stopping import is_settled, shows_a_change
 from layerscope.analysis.statistics import FEWEST_ROUNDS
+from layerscope.backends.torch import TorchBackend
 from layerscope.backends.torch.pretrained import is_pretrained
 from layerscope.errors import LayerscopeError, UsageError
 from layerscope.measure.outputs import NotComparableError, compare_outputs
@@ -115,6 +116,10 @@ def slow_imports(setups: Sequence[ModelSetup]) -> Iterator[str]:
             yield from {"torch"} & sys.modules.keys()
         elif is_pretrained(Path(model)):
             yield from ("torch", "transformers", "transformers.modeling_utils")
+        elif os.fspath(model).lower().endswith(".pte"):
+            yield "executorch.exir"
+        elif TorchBackend().accepts(Path(model)):
+            yield "torch"
         elif os.fspath(model).lower().endswith(".onnx") or Path(model).is_dir():
             yield from ("onnx", "layerscope.backends.onnxruntime.executable")
 
