@@ -54,7 +54,7 @@ def test_timed_runs_are_recorded_like_any_other(monkeypatch):
     recorder = NetworkLog(Network(id=9, name="model"), items.append)
 
     def run_twice():
-        return [recorder.time_run(monotonic_ns, (), {}, 0, 0) for _ in range(2)]
+        return [recorder.time_run(monotonic_ns, (), {}, (0, 0)) for _ in range(2)]
 
     async def in_a_task():
         return run_twice()
@@ -64,7 +64,7 @@ def test_timed_runs_are_recorded_like_any_other(monkeypatch):
     run_twice()
     recorder.paused = False
     with pytest.raises(ValueError, match="invalid literal"):
-        recorder.time_run(int, ("9",), {"base": 2}, 0, 0)
+        recorder.time_run(int, ("9",), {"base": 2}, (0, 0))
     inside += asyncio.run(in_a_task()) + run_twice() + run_twice()
     rows, loss = recorder.poll()
     assert rows[["network", "number", "profiled"]].tolist() == [(9, number, False) for number in range(7)]

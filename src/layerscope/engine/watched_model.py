@@ -4,9 +4,10 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from time import thread_time
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 from numpy.typing import NDArray
@@ -40,7 +41,8 @@ Measuring it would need an identical unprofiled run.
 """
 
 
-class _Shape(NamedTuple):
+@dataclass(slots=True)
+class _Shape:
     tag: ShapeTag
     chooser: RandomRuns | FirstRuns
 
@@ -101,21 +103,22 @@ class WatchedModel:
     def run(self, function: Function, arguments: Arguments, named: Named) -> Any:
         """Make one of the program's calls, and record it as an inference."""
         try:
-            tag, chooser = self._shapes[self.shape_key(arguments, named)]
+            shape = self._shapes[self.shape_key(arguments, named)]
         except Exception:
-            tag, chooser = self._find_shape(arguments, named)
+            shape = self._find_shape(arguments, named)
+        chooser = shape.chooser
         chooser.countdown -= 1
         if chooser.countdown >= 0 or not self._chooses(chooser):
-            return self._log.time_run(function, arguments, named, *tag)
+            return self._log.time_run(function, arguments, named, shape.tag)
         call, began = Call(function, arguments, named), thread_time()
         if not self._step(self.start_profiler, call):
-            return self._log.time_run(function, arguments, named, *tag)
+            return self._log.time_run(function, arguments, named, shape.tag)
         seconds = thread_time() - began
         try:
             return call.make()
         finally:
             with self.watcher.guard:
-                self._finish(call, _Shape(tag, chooser), seconds)
+                self._finish(call, shape, seconds)
 
     def run_step(
         self,

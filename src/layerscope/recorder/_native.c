@@ -274,9 +274,11 @@ static long long keep_run(RunLog *self, int64_t start, int64_t end, uint32_t tra
 }
 
 static PyObject *log_time_run(PyObject *self, PyObject *const *given, Py_ssize_t count) {
-    if (count != 5 || !PyTuple_CheckExact(given[1]) || !PyDict_CheckExact(given[2]))
-        return PyErr_Format(PyExc_TypeError, "time_run() takes a function, a tuple, a dict, a shape id and a size");
-    long long shape = PyLong_AsLongLong(given[3]), size = PyLong_AsLongLong(given[4]);
+    if (count != 4 || !PyTuple_CheckExact(given[1]) || !PyDict_CheckExact(given[2]) || !PyTuple_Check(given[3]) ||
+        PyTuple_Size(given[3]) != 2)
+        return PyErr_Format(PyExc_TypeError, "time_run() takes a function, a tuple, a dict, and a shape's id and size");
+    long long shape = PyLong_AsLongLong(PyTuple_GetItem(given[3], 0));
+    long long size = PyLong_AsLongLong(PyTuple_GetItem(given[3], 1));
     if ((shape < 0 || size < 0) && PyErr_Occurred()) return NULL;
     uint32_t track;
     long long start = now();

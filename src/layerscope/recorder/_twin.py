@@ -172,12 +172,15 @@ class RunLog:
         return int(self._counted.total())
 
     def time_run(
-        self, function: Callable[..., Any], arguments: tuple[Any, ...], named: Any, shape: int, size: int, /
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], named: Any, tag: tuple[int, int], /
     ) -> Any:
-        """Call `function` and, if it returns, record that as an inference with no profiler."""
+        """Call `function` and, if it returns, record that as an inference with no profiler.
+
+        `tag` is the id of its input shape, and its size.
+        """
         start = monotonic_ns()
         outputs = function(*arguments, **named)
-        self._record_timed(start, monotonic_ns(), shape, size)
+        self._record_timed(start, monotonic_ns(), *tag)
         return outputs
 
     def _record_timed(self, start_ns: int, end_ns: int, shape: int, size: int) -> None:
