@@ -55,8 +55,9 @@ def compare_latency(title, model, run, *, threads, **options):
     """Two loops are the peer. The control, one over the other, shows what the machine's noise alone does.
 
     They share a copy of the model. Ours is another, which can differ by a few percent through its addresses.
+    Their turns are as long as our bursts, because a core is slower for up to 0.1 s after it has been idle.
     """
-    first, second = loops = [Loop(run, 0.03 if threads == 1 else 0.06, threads) for _ in range(2)]
+    first, second = loops = [Loop(run, 0.05 if threads == 1 else 0.1, threads) for _ in range(2)]
     latency = run_beside(loops, model, threads=threads, **options).latency
     ratio, control = latency.median_us / median_us(*loops), median_us(second) / median_us(first)
     harness.result(

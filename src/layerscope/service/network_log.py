@@ -133,7 +133,8 @@ class NetworkLog(RunLog):
             self._meet(track)
         if self._paused:
             return NO_INFERENCE
-        number = self._keep(start_ns, end_ns, track, profiled or self._is_delayed(start_ns, end_ns), *shape)
+        is_slowed = profiled or (start_ns < self._slowed_until_ns and self._is_delayed(start_ns, end_ns))
+        number = self._keep(start_ns, end_ns, track, is_slowed, shape.id, shape.size)
         in_task = profiled and track >= FIRST_TASK_TRACK and number != NO_INFERENCE
         if in_task and len(self._made_in_tasks) < MOST_WAITING_ROWS:
             self._made_in_tasks[number] = threading.get_native_id(), track
@@ -193,8 +194,6 @@ class NetworkLog(RunLog):
             self._plain_track = _NO_TRACK
 
     def _is_delayed(self, start_ns: int, end_ns: int) -> bool:
-        if start_ns >= self._slowed_until_ns:
-            return False
         overlap = sum(max(min(end, end_ns) - max(start, start_ns), 0) for start, end in list(self._own_work))
         return overlap > _NOTICEABLE_DELAY * (end_ns - start_ns)
 
