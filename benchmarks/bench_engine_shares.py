@@ -14,7 +14,7 @@ from peer_loops import compare_shares
 from layerscope.backends.litert.builder import ModelBuilder
 from layerscope.formats.models.tflite import schema
 
-from support.engine_models import plain_runner
+from support.engine_models import in_float32, plain_runner
 from support.needs import need_module
 
 TINY_LAYERS = 400
@@ -88,4 +88,4 @@ def sized(build, rows, path, heavy, tiny):
 if __name__ == "__main__":
     for engine in sys.argv[1:] or CASES:
         for name, case in CASES[engine].items():
-            compare_shares(f"{engine}, tiny {name}", partial(sized, *case))
+            compare_shares(f"{engine}, tiny {name}", partial(sized, *case), options=in_float32(engine))

@@ -9,10 +9,10 @@ import harness  # noqa: F401 - it must come before the engines and the tests' mo
 import numpy as np
 from peer_loops import compare_latency, report_bias
 
-from support.engine_models import mediapipe_model, plain_runner
+from support.engine_models import in_float32, mediapipe_model, plain_runner
 from support.models import onnx_model
 
-SECONDS = 6
+SECONDS = 15
 
 
 def from_file(engine, path, *shape):
@@ -60,7 +60,7 @@ CASES = {
 def latency(engine, name):
     model, inputs, run = CASES[engine][name]()
     options = {"engine": engine, "inputs": inputs, "threads": 1, "seconds": SECONDS}
-    return compare_latency(f"{engine}, {name}", model, run, **options)
+    return compare_latency(f"{engine}, {name}", model, run, options=in_float32(engine), **options)
 
 
 if __name__ == "__main__":

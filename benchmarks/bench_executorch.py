@@ -13,7 +13,7 @@ from support.executorch_models import etrecord_of, export, write_etdump
 from support.models import CACHE
 
 torch = torch_models.torch
-SECONDS, RUNS_IN_A_DUMP = 4, 100
+SECONDS, RUNS_IN_A_DUMP = 15, 100
 
 
 def transformer():

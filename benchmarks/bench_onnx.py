@@ -17,7 +17,7 @@ from layerscope.runtime.runtime import Runtime
 from support.models import ONNX_MODELS, onnx_model
 from support.onnx_graphs import heavy_and_tiny
 
-SECONDS = 7
+SECONDS = 15
 # Piper draws each sound's length at random, so no two runs do the same work, unless its third scale is 0.
 GIVEN_INPUTS = {"piper": {"scales": np.array([0.667, 1, 0], np.float32)}}
 SHARE_CASES = [

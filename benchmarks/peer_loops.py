@@ -80,7 +80,7 @@ def report_bias(ratios_and_controls):
     )
 
 
-def compare_shares(title, build, threads=1):
+def compare_shares(title, build, threads=1, options=None):
     """`build(path, heavy, tiny)` gives a model, its inputs, and a function that runs it with no profiler.
 
     A part that is not wanted is there in a token size. The heavy layer's name is "heavy".
@@ -89,7 +89,7 @@ def compare_shares(title, build, threads=1):
     # A layer's speed depends on where its weights happen to lie, so each round builds the models anew.
     for _ in range(SHARE_ROUNDS):
         with tempfile.TemporaryDirectory() as folder:
-            rounds.append(_shares(build, Path(folder), threads))
+            rounds.append(_shares(build, Path(folder), threads, options))
     errors = [100 * abs(corrected - truth) for truth, _, _, corrected, _ in rounds]
     truth, alone, left_out, corrected, measured = np.median(rounds, axis=0)
     harness.result(
@@ -102,12 +102,13 @@ def compare_shares(title, build, threads=1):
     )
 
 
-def _shares(build, folder, threads):
+def _shares(build, folder, threads, options):
     parts = [(True, True), (True, False), (False, True), (False, False)]
     built = [build(folder / f"model{index}", *each) for index, each in enumerate(parts)]
     loops = [Loop(run, 0.008, threads) for _, _, run in built]
     model, inputs, _ = built[0]
-    layers = run_beside(loops, model, inputs=inputs, threads=threads, seconds=2 if threads == 1 else 4).layers
+    seconds = 2 if threads == 1 else 4
+    layers = run_beside(loops, model, inputs=inputs, threads=threads, seconds=seconds, options=options).layers
     whole, heavy_alone, tiny_alone, neither = np.array([list(map(np.median, loop.turns)) for loop in loops])
     # The parts push each other out of the caches. Alone, the heavy layer bears none of that cost, and what
     # leaving it out saves includes all of it: its time in the whole model lies between the two.
