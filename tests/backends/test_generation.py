@@ -62,6 +62,14 @@ def test_attention_counts_only_the_part_of_the_cache_in_use(stack, folder):
     assert found.macs_per_token == decoders.decode_macs(26)
 
 
+def test_reading_genais_layers_delays_no_other_step(folder, monkeypatch):
+    need_module("onnxruntime_genai")
+    monkeypatch.setattr("layerscope.engine.watched_model._MOST_ROWS_READ_AT_ONCE", 0)  # As for a real model.
+    with ls.profile("app.lsc", layer_runs=5):
+        generation_loops.serve("genai", folder, 1, 20, 200)
+    assert ls.load("app.lsc").summary().networks[0].profiled_inferences == 5
+
+
 def test_requests_of_one_length_that_take_turns_on_a_thread_stay_apart(folder):
     def program():
         session, random = generation_loops.open_session(folder, 1), np.random.default_rng(0)

@@ -55,7 +55,10 @@ class WatchedModel:
     """
 
     reads_in_background = False
-    """Whether `read_layers` may be called later, on another thread, where it delays no request."""
+    """Whether `read_layers` may be called later, on another thread, where it delays no request.
+
+    Leave it off for an engine that holds the GIL while it runs.
+    """
     scope_name: str | None = None
     """A scope to put around slow profiler work, which is then not the self time of the program's scopes."""
     _replays: ReplayRequests | None
