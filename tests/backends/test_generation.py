@@ -2,11 +2,13 @@
 
 import time
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import layerscope as ls
+from layerscope.api.readers import read_profile
 
 from support import decoders, generation_loops
 from support.needs import need_module
@@ -67,7 +69,8 @@ def test_reading_genais_layers_delays_no_other_step(folder, monkeypatch):
     monkeypatch.setattr("layerscope.engine.watched_model._MOST_ROWS_READ_AT_ONCE", 0)  # As for a real model.
     with ls.profile("app.lsc", layer_runs=5):
         generation_loops.serve("genai", folder, 1, 20, 200)
-    assert ls.load("app.lsc").summary().networks[0].profiled_inferences == 5
+    runs = read_profile(Path("app.lsc")).inferences
+    assert np.flatnonzero(runs["profiled"]).tolist() == [0, 1, 2, 3, 4]
 
 
 def test_requests_of_one_length_that_take_turns_on_a_thread_stay_apart(folder):

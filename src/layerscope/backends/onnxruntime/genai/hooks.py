@@ -90,7 +90,7 @@ class GenaiHooks:
 
 
 class WatchedGenaiModel(WatchedModel):
-    """Layers are read between steps. A step holds the GIL, so a background read would delay dozens of them."""
+    """Layers are read between steps. A step holds the GIL, so a background read would delay dozens."""
 
     def __init__(self, watcher: Watcher, folder: GenaiFolder, knowledge: GraphKnowledge) -> None:
         super().__init__(watcher, folder.describe())
