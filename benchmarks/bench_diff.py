@@ -1,6 +1,6 @@
 """Whether `diff` tells a change from noise on this machine, and how much of real models it aligns.
 
-In full, the verdicts take about four hours. Use --trials, --models and --cases for a part.
+The default takes about 45 minutes. Use --trials, --models and --cases for more or less.
 """
 
 import argparse
@@ -32,6 +32,7 @@ IMAGE = np.random.default_rng(0).random((1, 3, 224, 224), np.float32)
 INPUTS = {"minilm": TOKENS, "squeezenet": {"data_0": IMAGE}, "resnet50": {"gpu_0/data_0": IMAGE}}
 SLOWDOWNS = {"self": 0.0, "5%": 0.05, "2%": 0.02}
 CASES = [*SLOWDOWNS, *(f"busy-{each}" for each in SLOWDOWNS)]
+DEFAULT_MODELS = ["small", "minilm", "squeezenet"]
 USUAL_SHARE = 0.02
 INNER = 512
 
@@ -188,8 +189,8 @@ def alignment():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20, help="of each kind; 0 measures alignment alone")
-    parser.add_argument("--models", nargs="+", choices=["small", *INPUTS], default=["small", *INPUTS])
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="for the real models")
+    parser.add_argument("--models", nargs="+", choices=["small", *INPUTS], default=DEFAULT_MODELS)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=["self", "5%"], help="for the real models")
     parser.add_argument("--no-alignment", action="store_true")
     arguments = parser.parse_args()
     for name in arguments.models if arguments.trials else ():
