@@ -190,7 +190,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20, help="of each kind; 0 measures alignment alone")
     parser.add_argument("--models", nargs="+", choices=["small", *INPUTS], default=DEFAULT_MODELS)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=["self", "5%"], help="for the real models")
+    parser.add_argument(
+        "--cases", nargs="+", choices=CASES, default=["self", "5%"], help="for the real models"
+    )
     parser.add_argument("--no-alignment", action="store_true")
     arguments = parser.parse_args()
     for name in arguments.models if arguments.trials else ():
