@@ -29,8 +29,10 @@ def _skip_on_starting_python(event, arguments):
         slow("starts another Python")
 
 
-if QUICK:
-    sys.addaudithook(_skip_on_starting_python)
+def pytest_collection():
+    """Not any earlier, because pytest-xdist starts its workers as other Pythons."""
+    if QUICK:
+        sys.addaudithook(_skip_on_starting_python)
 
 
 @pytest.fixture(autouse=True)
