@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from support.needs import need_module
 from support.profiles import column, network_of, summary_of
 
 GPU = """\
@@ -19,7 +20,7 @@ Self CUDA time total: 3.000ms
 
 @pytest.fixture(scope="module")
 def profiler():
-    torch = pytest.importorskip("torch")
+    torch = need_module("torch")
     model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.GELU(), torch.nn.Linear(32, 8))
     with torch.no_grad(), torch.profiler.profile(record_shapes=True, profile_memory=True) as profiler:
         for _ in range(3):
