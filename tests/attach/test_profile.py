@@ -8,6 +8,7 @@ import pytest
 
 import layerscope as ls
 from layerscope.api.readers import read_profile
+from layerscope.attach.control_folder import ControlFolder
 from layerscope.errors import OutputError, UsageError
 
 from support.programs import calls, install_toy_engine, run_program
@@ -181,3 +182,17 @@ def test_a_block_that_is_never_left_ends_at_exit(monkeypatch):
     assert calls("p.lsc") == {"work": 1}
     assert ls.load("p.lsc").summary().complete
     assert not list(Path("temporary").iterdir())
+
+
+def test_ctrl_c_while_a_profile_ends_still_finishes_its_capture(monkeypatch):
+    end = ControlFolder.end
+
+    def interrupted(folder):
+        end(folder)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ControlFolder, "end", interrupted)
+    with pytest.raises(KeyboardInterrupt), ls.profile("app.lsc"), ls.scope("work"):
+        pass
+    summary = ls.load("app.lsc").summary()
+    assert (summary.complete, [each.name for each in summary.scopes]) == (True, ["work"])

@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from queue import SimpleQueue
 from types import ModuleType
@@ -139,9 +139,10 @@ class Agent:
             steps = [*self._undo, *([self._watched.close] if self._watched else [])]
             # The leader's end is the file's last block, so that a file cut anywhere reads as incomplete.
             steps += [self.control.end] if self.control and self.leads else []
-            for step in (*steps, *([self.part.close] if self.part else [])):
-                with _harmless():
-                    step()
+            steps += [self.part.close] if self.part else []
+            with ExitStack() as stack:  # Ctrl-C in one step, such as a slow replay, must not skip the rest.
+                for step in reversed(steps):
+                    stack.callback(_harmless()(step))
         finally:
             switch.end()
             if self.control and not self.leads:
