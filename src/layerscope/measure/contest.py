@@ -14,6 +14,7 @@ from layerscope.analysis.diff.result import Outputs
 from layerscope.analysis.diff.rounds import Round, evidence_of_shapes, log_ratio
 from layerscope.analysis.diff.stopping import is_settled, shows_a_change
 from layerscope.analysis.statistics import FEWEST_ROUNDS
+from layerscope.backends.executorch import ExecuTorchBackend
 from layerscope.backends.torch import TorchBackend
 from layerscope.backends.torch.pretrained import is_pretrained
 from layerscope.errors import LayerscopeError, UsageError
@@ -116,7 +117,7 @@ def slow_imports(setups: Sequence[ModelSetup]) -> Iterator[str]:
             yield from {"torch"} & sys.modules.keys()
         elif is_pretrained(Path(model)):
             yield from ("torch", "transformers", "transformers.modeling_utils")
-        elif os.fspath(model).lower().endswith(".pte"):
+        elif ExecuTorchBackend().accepts(Path(model)):
             yield "executorch.exir"
         elif TorchBackend().accepts(Path(model)):
             yield "torch"
