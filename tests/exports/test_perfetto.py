@@ -66,8 +66,14 @@ def test_a_range_of_inferences():
 
 
 def test_a_real_gpu_trace():
-    (totals,) = query_trace(exported(real_profile("torch/alexnet_a100.json.gz")), TOTALS)
-    assert totals[0] == ("kernel", 79, 10_692_000)
+    totals, on_device = query_trace(
+        exported(real_profile("torch/alexnet_a100.json.gz")),
+        TOTALS,
+        "select iif(name like 'Mem%', substr(name, 1, 6), 'compute') kind, count(*) n, sum(dur) total"
+        " from slice where category = 'kernel' group by 1",
+    )
+    # The sums of the trace's own gpu_memcpy, gpu_memset and kernel events.
+    assert on_device == [("Memcpy", 16, 55_503_000), ("Memset", 3, 8_000), ("compute", 79, 10_692_000)]
     assert totals[1][:2] == ("layer", 359)
 
 
