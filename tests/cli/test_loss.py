@@ -77,6 +77,22 @@ def test_a_host_that_runs_out_of_descriptors_says_so():
     assert not ls.load("heard.lsc").summary().complete
 
 
+@pytest.mark.parametrize("free", [1, 2, 3])
+def test_a_host_whose_descriptors_run_out_part_way_through_a_program_says_so(free):
+    with listening("--socket", name := unique_socket(), "-o", "heard.lsc") as host:
+        taken = {int(each.name) for each in Path(f"/proc/{host.pid}/fd").iterdir()}
+        unused = [each for each in range(100) if each not in taken]
+        resource.prlimit(host.pid, resource.RLIMIT_NOFILE, (unused[free],) * 2)
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(socket_address(name))
+            client.sendall(real_stream("basic"))
+            wait_until(lambda: os.path.lexists(f"/proc/{host.pid}/fd/{unused[0]}"))
+            host.send_signal(signal.SIGINT)
+            told = "".join(iter(lambda: "" if "Saved" in (line := host.stderr.readline()) else line, ""))
+    assert "fault" not in told
+    assert ("ulimit -n" in told) != ls.load("heard.lsc").summary().complete
+
+
 @pytest.mark.parametrize("format", ["armnn-json", "armnn-text"])
 @pytest.mark.parametrize("name", ["n" * 100_000, 'a": {"b": "c'], ids=["long", "quoted"])
 def test_an_export_with_an_odd_layer_name_reads_back_whole(name, format):

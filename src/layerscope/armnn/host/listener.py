@@ -77,8 +77,7 @@ class Listener:
             until = program.client.taken + program.client.backlog
             while program.client.taken < until:
                 program.step()
-            program.stop()
-            self._matched |= program.matched
+            self._stop(program)
         if self._server.accept_error:
             self._note_missed(self._server.accept_error)
         self._file.close()
@@ -112,13 +111,16 @@ class Listener:
         for program in list(self.connected):
             gone = program.client.gone
             program.step()
-            if error := program.write_error:
-                self._note_missed(error.__cause__ or error)
             if gone and not program.client.backlog:
-                program.stop()
+                self._stop(program)
                 program.client.connection.close()
                 self.connected.remove(program)
-                self._matched |= program.matched
+
+    def _stop(self, program: Program) -> None:
+        program.stop()
+        self._matched |= program.matched
+        if program.recording_error:
+            self._note_missed(program.recording_error)
 
     def _note_missed(self, error: BaseException) -> None:
         if self._capture and not self._missed:

@@ -1,5 +1,6 @@
 """The conversation with one program, and its part of the capture."""
 
+import errno
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -53,8 +54,8 @@ class Program:
         self.tally = Tally()
         self.matched: set[str] = set()
         self.acknowledged = False
-        self.write_error: OutputError | None = None
-        """Why it could not be added to the capture."""
+        self.recording_error: BaseException | None = None
+        """Why the system did not let it be recorded, such as a lack of file descriptors."""
         self._options, self._capture, self._naming = options, capture, naming
         self._reader = StreamReader(self._answer)
         self._file: CaptureFile | None = None
@@ -117,6 +118,11 @@ class Program:
         try:
             yield
         except Exception as error:
+            # Clients can take every descriptor, and then even a library's delayed import fails.
+            if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+                self.recording_error = error
+                self._end([])
+                return
             log.exception("A fault in layerscope stopped the recording of %s. Please report it.", self.name)
             self._end([self._incomplete(f"The recording stopped on a fault: {error!r}.")])
 
@@ -147,7 +153,7 @@ class Program:
         try:
             self._file = CaptureFile(capture, join=True)
         except OutputError as error:
-            self.write_error = error
+            self.recording_error = error.__cause__ or error
             self._end([])
         if (_armnn_version(metadata) or 0) < _ARMNN_22_05:
             self._reader.offset_ns = offset_to_monotonic(raw_clock_ns)
