@@ -60,8 +60,10 @@ def test_a_program_is_counted_exactly_and_generates_the_same_tokens(stack, folde
 def test_attention_counts_only_the_part_of_the_cache_in_use(stack, folder):
     with ls.profile("app.lsc", layer_runs=100):
         generation_loops.serve(stack, folder, 1, 20, 12)
-    (found,) = ls.load("app.lsc").summary().generation
-    assert found.macs_per_token == decoders.decode_macs(26)
+    # Which steps count as warm-up depends on the clock, and must not change the work.
+    for warmup in ("auto", 0, 7, 11):
+        (found,) = ls.load("app.lsc").summary(warmup=warmup).generation
+        assert found.macs_per_token == decoders.decode_macs(26), warmup
 
 
 def test_reading_genais_layers_delays_no_other_step(folder, monkeypatch):
@@ -102,15 +104,24 @@ def test_slow_work_in_a_loop_of_the_programs_own_is_named(folder):
     assert "detokenise" in finding.next_step
 
 
-def test_a_loop_that_never_passes_the_cache_on_is_seen_to_generate_without_it(folder):
-    def program():
-        session, prompt = generation_loops.open_session(folder, 1), [5, 6, 7]
-        for _ in range(6):
-            steps = generation_loops.growing_steps(session, folder, prompt, np.random.default_rng(0))
-            prompt = [*prompt, *next(steps)]
+def generate_without_cache(folder, prompt, new):
+    session = generation_loops.open_session(folder, 1)
+    for _ in range(new):
+        steps = generation_loops.growing_steps(session, folder, prompt, np.random.default_rng(0))
+        prompt = [*prompt, *next(steps)]
 
-    found = generation_of(program)[0]
+
+def test_a_loop_that_never_passes_the_cache_on_is_seen_to_generate_without_it(folder):
+    found = generation_of(lambda: generate_without_cache(folder, [5, 6, 7], 6))[0]
     assert (found.requests, found.prompt_tokens, found.generated_tokens, found.uses_cache) == (1, 3, 6, False)
+
+
+@pytest.mark.parametrize("layer_runs", [4, 100])
+def test_work_without_a_cache_grows_with_the_square_of_the_context(layer_runs, folder):
+    with ls.profile("app.lsc", layer_runs=layer_runs):
+        generate_without_cache(folder, [5, 6, 7], 12)
+    (found,) = ls.load("app.lsc").summary().generation
+    assert found.macs_per_token == 9 * decoders.decode_macs(9)
 
 
 def test_scoring_texts_that_happen_to_grow_is_not_generation(folder):

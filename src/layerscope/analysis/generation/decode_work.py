@@ -18,6 +18,8 @@ class DecodeWork:
 
     layers: list[LayerSummary]
     contexts: Column
+    is_warm: Column
+    """A warm-up step does the usual work, but does not take the usual time."""
     time_ns: Floats
     macs: Floats
     bytes: Floats
@@ -29,6 +31,7 @@ class DecodeWork:
         executions: Table,
         profiled: Table,
         contexts: Column,
+        is_warm: Column,
         layers: list[LayerSummary],
         uses_cache: bool,
     ) -> "DecodeWork":
@@ -38,21 +41,27 @@ class DecodeWork:
             for name in ("self_time", "macs", "bytes")
         )
         return cls(
-            layers=layers, contexts=contexts, time_ns=time_ns, macs=macs, bytes=bytes, uses_cache=uses_cache
+            layers=layers,
+            contexts=contexts,
+            is_warm=is_warm,
+            time_ns=time_ns,
+            macs=macs,
+            bytes=bytes,
+            uses_cache=uses_cache,
         )
 
     def total_at(self, work: Floats, context: float) -> int | None:
-        """Work is linear in the context, so the few steps that were profiled give it for any other."""
-        if not work.any():
-            return None
-        totals = work.sum(axis=1)
-        if self.contexts.min() == self.contexts.max():
-            return round(float(totals.mean()))
-        return round(max(float(np.polyval(np.polyfit(self.contexts, totals, 1), context)), totals.min()))
+        """The few steps that were profiled give the work for any other context.
+
+        It is linear in the context with a cache, and quadratic without one.
+        """
+        degree = min(1 if self.uses_cache else 2, len(np.unique(self.contexts)) - 1)
+        total = round(float(np.polyfit(self.contexts - context, work.sum(axis=1), degree)[-1]))
+        return total if total > 0 else None
 
     def attention_share(self, least: int, most: int) -> float | None:
         """In the steps whose context is in that range."""
-        times = self.time_ns[(self.contexts >= least) & (self.contexts <= most)]
+        times = self.time_ns[self.is_warm & (self.contexts >= least) & (self.contexts <= most)]
         times = times[times.sum(axis=1) > 0]
         if not len(times) or not self.is_attention.any():
             return None

@@ -193,10 +193,11 @@ def _decode_work(
     numbers, counts = np.unique(steps.rows["inference"], return_counts=True)
     executions = capture.executions[capture.executions["network"] == steps.rows["network"][0]]
     usable = np.intersect1d(np.intersect1d(numbers[counts == 1], rows["inference"]), executions["inference"])
-    if not len(profiled := runs.profiled[np.isin(runs.profiled["number"], usable)]):
+    if not len(profiled := runs.every[np.isin(runs.every["number"], usable)]):
         return None
     contexts = rows["context"][find(rows["inference"], profiled["number"])]
-    return DecodeWork.of(executions, profiled, contexts, network.layers, bool(steps.uses_cache))
+    is_warm = np.isin(profiled["number"], runs.profiled["number"])
+    return DecodeWork.of(executions, profiled, contexts, is_warm, network.layers, bool(steps.uses_cache))
 
 
 def _by_context(
