@@ -29,6 +29,9 @@ import json, time
 import numpy as np
 from support.engine_models import plain_runner
 
+if {engine!r} == "executorch":  # Its pool has a thread for each of the machine's cores, allowed or not.
+    from executorch.extension.pybindings import portable_lib
+    portable_lib._unsafe_reset_threadpool(1)
 run, times = plain_runner({engine!r}, {model!r}), {{}}
 for rows in {sizes}:
     x, until = np.ones((rows, 16), np.float32), time.monotonic() + 2 / {count}

@@ -159,12 +159,21 @@ def test_the_devices_own_properties_are_passed_on_and_shown(planted):
     [
         ("device=TPU", "CPU"),
         ("precision=f8", "bf16"),
-        ("NUM_STREAMS=2", "streams"),
         ("PERFORMANCE_HINT=fast", "PERFORMANCE_HINT"),
     ],
 )
 def test_a_bad_option_is_never_a_silent_default(planted, option, hint):
     assert hint in refusal("run", planted, "--option", option)
+
+
+def need_several_streams(model, config):
+    if int(shared_core().compile_model(model, "CPU", config).get_property("NUM_STREAMS")) < 2:
+        pytest.skip("OpenVINO makes only one stream on so few cores")
+
+
+def test_several_streams_are_refused(planted):
+    need_several_streams(planted, {"NUM_STREAMS": "2"})
+    assert "streams" in refusal("run", planted, "--option", "NUM_STREAMS=2")
 
 
 def test_missing_and_unfetched_weights_are_named(planted):
@@ -339,6 +348,8 @@ def test_runs_after_the_profiled_ones_are_only_timed(tmp_path):
     ],
 )
 def test_a_program_whose_layers_cannot_be_read_keeps_its_plain_latency(planted, config):
+    need_several_streams(planted, config)
+
     def program(core):
         given = dict(config)
         core.compile_model(planted, "CPU", given)(planted_input())
