@@ -24,7 +24,7 @@ _MOST_REPAIRS = 4
 class Search:
     def __init__(self, trials: Trials) -> None:
         self._trials, self._job = trials, trials.job
-        self._repaired: set[Trial] = set()
+        self._not_to_repair: set[Trial] = set()
         self._refused: set[tuple[str, bool]] = set()
         self.warnings: list[str] = []
 
@@ -45,7 +45,7 @@ class Search:
         self._refine([(engine, None) for engine in job.engines])
 
     def _find_accurate_settings(self, engine: str) -> None:
-        """An engine's defaults may cost accuracy, as bfloat16 does, which no other choice wins back."""
+        """An engine's defaults may cost accuracy, as bfloat16 does, which no thread count wins back."""
         defaults = self._job.defaults_of(engine)
         trial = self._trials.attempt(defaults)
         for settings in neighbours(defaults, self._job, batches=False, streams=False):
@@ -102,13 +102,22 @@ class Search:
                 if trial.model == self._job.model:  # The quantiser made no file.
                     self._refused.add(kind)
                     return
+            self._try_with_inaccurate_defaults(engine, quantization)
+
+    def _try_with_inaccurate_defaults(self, engine: str, quantization: Quantization) -> None:
+        """Quantised layers do not use bfloat16, so a model that it spoils may be accurate once quantised."""
+        defaults = self._trials.attempt(self._job.defaults_of(engine))
+        if defaults.accuracy and defaults.accuracy.fault and self._is_promising(defaults):
+            trial = self._trials.attempt(replace(defaults.settings, quantization=quantization))
+            self._not_to_repair.add(trial)  # A layer that is kept in float would use bfloat16 again.
 
     def _most_worth_repairing(self) -> Trial | None:
         """The fastest inaccurate trial or, of several about as fast, the least inaccurate."""
         fast = [
             each
             for each in self._trials.all
-            if (how := each.settings.quantization) and not how.float_layers and each not in self._repaired
+            if (how := each.settings.quantization) and not how.float_layers
+            if each not in self._not_to_repair
             if each.accuracy and each.accuracy.fault and self._is_promising(each)
         ]
         fastest = min((each.cost for each in fast), default=math.inf)
@@ -121,7 +130,7 @@ class Search:
 
     def _repair(self, broken: Trial) -> None:
         """Keep more layers in float until the outputs are good enough, and then look for fewer that do."""
-        self._repaired.add(broken)
+        self._not_to_repair.add(broken)
         how = broken.settings.quantization
         assert how
         try:
