@@ -28,7 +28,7 @@ MIN_COSINE = 0.99
 GIVEN = 16
 """`tune` gets this many samples. The rest show whether its choice holds on inputs that it never saw."""
 LEVELS = ("ORT_ENABLE_ALL", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_BASIC", "ORT_DISABLE_ALL")
-FINALISTS, LOADS, TURNS = 3, 2, 5
+FINALISTS, LOADS, TURNS = 3, 8, 5
 
 ONNXRUNTIME = """
 import onnxruntime as ort
